@@ -13,6 +13,10 @@ MOST_EXPANSION = 100  # bytes of data per byte of file...
 FREE_BYTES = 64 * 2**20  # ...beyond this many
 
 
+def most_unpacked(stored: int) -> int:
+    return min(MOST_BYTES, FREE_BYTES + MOST_EXPANSION * stored)
+
+
 class Budget:
     """Counts the bytes that a file declares, before they are allocated."""
 
@@ -28,7 +32,7 @@ class Budget:
     def spend(self, what: str, shape: Iterable[int], itemsize: int = 1) -> None:
         size = math.prod(abs(int(length)) for length in shape) * itemsize
         self._spent += size
-        limit = min(MOST_BYTES, FREE_BYTES + MOST_EXPANSION * self._stored)
+        limit = most_unpacked(self._stored)
         if self._spent > limit:
             raise FileError(
                 f"{self.path} declares {size:,} bytes for {what}, which takes it over the limit "

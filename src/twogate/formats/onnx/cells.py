@@ -9,6 +9,7 @@ import onnx
 from twogate.core.arrays import Array
 from twogate.core.cell import DEFAULT_SLOPE, Cell
 from twogate.core.layers import build_layer
+from twogate.core.recurrent import Recurrent
 from twogate.core.weights import Weights
 from twogate.errors import ConversionError
 from twogate.formats.containers import real_weights
@@ -17,6 +18,7 @@ from twogate.formats.gates import ONNX_ORDER, both_biases, from_order
 from twogate.formats.onnx.constants import NotConstantError, Scope, attributes, is_standard
 
 OPERATORS = ("GRU", "LSTM", "RNN")
+PEEPHOLES = "it has peepholes (input P), and twogate's LSTM has none"
 _INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 _DEFAULTS = {"gru": ["Sigmoid", "Tanh"], "lstm": ["Sigmoid", "Tanh", "Tanh"], "rnn": ["Tanh"]}
 
@@ -37,25 +39,41 @@ def decimal(value: float) -> float:
 
 
 def read_node(scope: Scope, node: onnx.NodeProto) -> Found:
+    read_cell(node)
+    inputs = inputs_of(node)
+    if "P" in inputs and ((peepholes := scope.constant(inputs["P"])) is None or peepholes.any()):
+        raise ConversionError(PEEPHOLES)
+    arrays = [_weight(scope, role, inputs[role]) for role in "WRB" if role in inputs]
+    starts = [scope.constant(inputs[role]) for role in ("initial_h", "initial_c") if role in inputs]
+    notes: tuple[str, ...] = ()
+    if any(start is not None and start.any() for start in starts):
+        notes = ("the file starts it from a fixed state that is not zero; pass that as h0",)
+    return Found(layer_of(node, arrays), "ONNX", sum(a.size for a in arrays), notes)
+
+
+def read_cell(node: onnx.NodeProto) -> tuple[Cell, int, float]:
+    """The cell, the number of directions, and what to add to the gates' biases."""
     if node.op_type not in OPERATORS or not is_standard(node):
         raise ConversionError(f"it is a {node.op_type} of {node.domain}, not ONNX's own operator")
-    kind, settings, inputs = node.op_type.lower(), attributes(node), inputs_of(node)
+    kind, settings = node.op_type.lower(), attributes(node)
     if "clip" in settings:
         raise ConversionError(f"it has clip={settings['clip']:g}, and twogate's cells do not clip")
-    if "P" in inputs and ((peepholes := scope.constant(inputs["P"])) is None or peepholes.any()):
-        raise ConversionError("it has peepholes (input P), and twogate's LSTM has none")
     direction = settings.get("direction", b"forward").decode()
     count = {"forward": 1, "reverse": 1, "bidirectional": 2}[direction]
     options, shift = _activations(kind, settings, count)
     if kind == "gru":
         options["reset_after"] = bool(settings.get("linear_before_reset", 0))
-    cell = Cell(kind, reverse=direction == "reverse", **options)
+    return Cell(kind, reverse=direction == "reverse", **options), count, shift
 
-    arrays = [_weight(scope, role, inputs[role]) for role in "WRB" if role in inputs]
+
+def layer_of(node: onnx.NodeProto, arrays: list[Array]) -> Recurrent:
+    """`arrays` are W, R and perhaps B."""
+    (cell, count, shift), kind, settings = read_cell(node), node.op_type.lower(), attributes(node)
     hidden = settings.get("hidden_size") or arrays[1].shape[-1]
     rows = len(cell.gates) * hidden
     expected = [(count, rows, arrays[0].shape[-1]), (count, rows, hidden), (count, 2 * rows)]
     if (shapes := [array.shape for array in arrays]) != expected[: len(arrays)]:
+        direction = settings.get("direction", b"forward").decode()
         raise ValueError(f"a {direction} {node.op_type} of {hidden} units has weights {shapes}")
     directions = []
     for w, r, *bias in zip(*arrays, strict=True):
@@ -64,11 +82,7 @@ def read_node(scope: Scope, node: onnx.NodeProto) -> Found:
         )
         weights = _shifted(cell, weights, shift) if shift else weights
         directions.append(_coupled(weights) if settings.get("input_forget") else weights)
-    starts = [scope.constant(inputs[role]) for role in ("initial_h", "initial_c") if role in inputs]
-    notes: tuple[str, ...] = ()
-    if any(start is not None and start.any() for start in starts):
-        notes = ("the file starts it from a fixed state that is not zero; pass that as h0",)
-    return Found(build_layer(cell, [directions]), "ONNX", sum(a.size for a in arrays), notes)
+    return build_layer(cell, [directions])
 
 
 def _weight(scope: Scope, role: str, name: str) -> Array:

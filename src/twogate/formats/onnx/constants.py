@@ -1,7 +1,7 @@
 """The values that an ONNX graph fixes: initialisers, external data and constant expressions."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,15 @@ def attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 def is_standard(node: onnx.NodeProto) -> bool:
     return node.domain in ("", "ai.onnx")
+
+
+def nodes_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Each node, followed by those of its subgraphs."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from nodes_in(graph.node)
 
 
 class Scope:
@@ -127,27 +136,61 @@ class Scope:
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             self._budget.spend(tensor.name, tensor.dims, dtype.itemsize)
             return numpy_helper.to_array(tensor)
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        file = self._external_file(entries["location"])
-        offset, size = int(entries.get("offset", 0)), math.prod(tensor.dims) * dtype.itemsize
-        if not 0 <= offset <= offset + size <= file.stat().st_size:
-            raise ValueError(f"{file.name} is too short for {tensor.name}")
-        if int(entries.get("length", size)) != size:
-            raise ValueError(f"the length of {tensor.name} does not fit its shape")
-        self._budget.add_file(size)
-        self._budget.spend(tensor.name, [size])
-        return np.fromfile(file, dtype, size // dtype.itemsize, offset=offset).reshape(tensor.dims)
+        return numpy_helper.to_array(_with_data(tensor, self._budget))
 
-    def _external_file(self, location: str) -> Path:
-        model = self._budget.path
-        file = (model.parent / location).resolve()
-        if not file.is_relative_to(model.parent.resolve()):
-            raise FileError(
-                f"{model} keeps weights in {location!r}, which is outside its own folder and is "
-                "not read. Save the model with its data beside it."
-            )
-        if not file.is_file():
-            raise FileError(
-                f"{model} keeps weights in {location!r}, which is missing. Put it beside it."
-            )
-        return file
+
+def load_external_data(model: onnx.ModelProto, budget: Budget) -> onnx.ModelProto:
+    """The model, or if it keeps weights in other files, a copy that holds them."""
+    if not any(tensor.data_location for tensor in _tensors(model.graph)):
+        return model
+    whole = onnx.ModelProto()
+    whole.CopyFrom(model)
+    for tensor in _tensors(whole.graph):
+        if tensor.data_location:
+            tensor.CopyFrom(_with_data(tensor, budget))
+    return whole
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for node in nodes_in(graph.node):
+        for attribute in node.attribute:
+            yield attribute.t
+            yield from attribute.g.initializer
+
+
+def _with_data(tensor: onnx.TensorProto, budget: Budget) -> onnx.TensorProto:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    file = _external_file(budget.path, entries["location"])
+    size = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    if onnx.TensorProto.DataType.Name(tensor.data_type) in ("INT4", "UINT4", "FLOAT4E2M1"):
+        size = (size + 1) // 2
+    offset = int(entries.get("offset", 0))
+    if not 0 <= offset <= offset + size <= file.stat().st_size:
+        raise ValueError(f"{file.name} is too short for {tensor.name}")
+    if int(entries.get("length", size)) != size:
+        raise ValueError(f"the length of {tensor.name} does not fit its shape")
+    budget.add_file(size)
+    budget.spend(tensor.name, [size])
+    with file.open("rb") as stream:
+        stream.seek(offset)
+        return onnx.TensorProto(
+            name=tensor.name,
+            dims=tensor.dims,
+            data_type=tensor.data_type,
+            raw_data=stream.read(size),
+        )
+
+
+def _external_file(model: Path, location: str) -> Path:
+    file = (model.parent / location).resolve()
+    if not file.is_relative_to(model.parent.resolve()):
+        raise FileError(
+            f"{model} keeps weights in {location!r}, which is outside its own folder and is "
+            "not read. Save the model with its data beside it."
+        )
+    if not file.is_file():
+        raise FileError(
+            f"{model} keeps weights in {location!r}, which is missing. Put it beside it."
+        )
+    return file
