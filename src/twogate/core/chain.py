@@ -24,15 +24,18 @@ class Chain:
     """
 
     _adapt: Callable[[object], list[Stage]]  # turns a foreign module into stages
+    _steps: int | None = None  # the sequence length that its file records, or that `shapes` gave
 
     def __init__(
         self, stages: Iterable[object], skip: bool = False, last_step: bool = False
     ) -> None:
         if not isinstance(stages, Iterable):
             raise InputError(f"A chain takes a list of stages, got {type(stages).__name__}.")
-        flat = [stage for item in stages for stage in self._stages_of(item)]
+        items = list(stages)
+        flat = [stage for item in items for stage in self._stages_of(item)]
         if not flat:
             raise InputError("A chain needs at least one stage, got none.")
+        self._steps = next((item._steps for item in items if isinstance(item, Chain)), None)
         if last_step:
             flat = _with_last_step(flat)
         if skip:

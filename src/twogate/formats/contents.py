@@ -1,16 +1,17 @@
 """What every reader returns, and what its caller may say about a file."""
 
-import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from twogate.core.cell import Cell
+from twogate.core.notes import LOGGER as LOGGER
+from twogate.core.notes import printable as printable
+from twogate.core.notes import say as say
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError, FileError
 from twogate.formats.native import Stored
-
-LOGGER = logging.getLogger("twogate")
+from twogate.graph.source import Source
 
 
 class Settings(TypedDict, total=False):
@@ -41,6 +42,10 @@ class Contents:
     obstacle: str = ""  # otherwise, what is in the way
     notes: list[str] = field(default_factory=list)  # about the whole model
     format: str = ""
+    source: Callable[[], Source] | None = None  # builds the whole of it, for a graph
+    chosen: dict[str, Any] = field(default_factory=dict)  # a saved graph's own options
+    inputs: list[str] = field(default_factory=list)  # if it names them: the chain's, then others
+    time_major: bool = False  # whether the file's own input has time before the batch
 
     def add(self, name: str, read: Callable[[], Found]) -> str:
         """Record a layer, or the reason for refusing it, under a name that is not yet taken."""
@@ -54,8 +59,14 @@ class Contents:
             self.refused[unique] = str(error)
         return unique
 
-    def set_model(self, build: Callable[[], Stored]) -> None:
-        """Record the whole model, or what stands in its way."""
+    def set_model(
+        self, build: Callable[[], Stored], source: Callable[[], Source] | None = None
+    ) -> None:
+        """Record the whole model, or what stands in its way.
+
+        `source` is called only when a graph is wanted, and raises ConversionError to refuse.
+        """
+        self.source = source
         if self.refused:
             self.obstacle = "{} cannot be read: {}".format(*next(iter(self.refused.items())))
             return
@@ -99,17 +110,3 @@ def settle(
     listed = ", ".join(f"{name}={value!r}" for name, value in guesses.items())
     advice = "correct any that is wrong with the keyword or option of its name"
     return cell, (f"assumed {listed}, which the file does not record; {advice}",)
-
-
-def printable(text: str) -> str:
-    """Text that quotes a file, with the characters that would steer a terminal escaped."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def say(subject: object, notes: Iterable[str]) -> None:
-    """Log notes as warnings, which Python prints to standard error unless told otherwise.
-
-    They are not `warnings`, since so many scripts that use these frameworks silence those.
-    """
-    for note in notes:
-        LOGGER.warning("%s", printable(f"{subject}: {note}."))
