@@ -1,12 +1,14 @@
 """Running a block's operators on tensors of fixed shapes. Whatever is constant folds on the way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import onnx
+
 from twogate.errors import ConversionError, InputError
 from twogate.formats.contents import cause_of
-from twogate.formats.onnx.blocks import Block, Step, parameters_of
+from twogate.formats.onnx.blocks import Block, Preparer, Step, parameters_of
 from twogate.formats.onnx.operators.registry import (
     LimitError,
     UnknownValueError,
@@ -61,6 +63,19 @@ class Trace:
             arguments = [own[name] if name else None for name in step.inputs]
             own.update(self._results(step, arguments, own))
         return [own[name] for name in block.outputs]
+
+    def run_nodes(
+        self,
+        nodes: Iterable[onnx.NodeProto],
+        opset: int,
+        inputs: Mapping[str, Value],
+        outputs: list[str],
+    ) -> list[Any]:
+        preparer = Preparer(opset)
+        block = preparer.block([], nodes, outputs)
+        if preparer.obstacles:
+            raise ConversionError(f"it is defined by {'; '.join(preparer.obstacles)}")
+        return self.run(block, [], inputs)
 
     def settings_behind(self, tensors: Sequence[Tensor]) -> list[str]:
         """The inputs that decide `tensors`, if all of them are a few whole numbers or booleans."""

@@ -2,10 +2,14 @@
 
 from twogate.formats.onnx.operators import (  # noqa: F401  (each registers its operators)
     control,
+    fourier,
+    functions,
     indexing,
     layers,
     pointwise,
+    quantisation,
     recurrent,
     reductions,
+    resizing,
     shapes,
 )

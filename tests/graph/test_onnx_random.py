@@ -1,0 +1,24 @@
+"""Random graphs against ONNX Runtime."""
+
+import onnx
+import pytest
+
+from tests.graph.random_graphs import random_graph
+from tests.graph.traced import assert_matches_onnx_runtime
+
+
+def check(seed):
+    model, inputs = random_graph(seed)
+    onnx.checker.check_model(model, full_check=True)
+    assert_matches_onnx_runtime(model, inputs)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_a_random_graph_matches_onnx_runtime(seed):
+    check(seed)
+
+
+@pytest.mark.slow
+def test_many_more_random_graphs():
+    for seed in range(200, 5000):
+        check(seed)
