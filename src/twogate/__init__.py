@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from twogate.api.racing import race
     from twogate.api.training import train
     from twogate.core.stages import Stage
+    from twogate.graph.model import Graph
 
 __all__ = [
     "GRU",
     "LSTM",
     "RNN",
     "Chain",
+    "Graph",
     "TwogateError",
     "from_flax",
     "from_keras",
@@ -41,12 +43,13 @@ __all__ = [
 
 # Imported on first use, so that `import twogate` loads NumPy and the core alone.
 _LAZY = {
-    "identify": ["identify"],
-    "inspection": ["inspect"],
-    "live": ["from_flax", "from_keras", "from_torch", "to_flax", "to_keras", "to_torch"],
-    "models": ["load", "read_layers", "save"],
-    "racing": ["race"],
-    "training": ["train"],
+    "api.identify": ["identify"],
+    "api.inspection": ["inspect"],
+    "api.live": ["from_flax", "from_keras", "from_torch", "to_flax", "to_keras", "to_torch"],
+    "api.models": ["load", "read_layers", "save"],
+    "api.racing": ["race"],
+    "api.training": ["train"],
+    "graph.model": ["Graph"],
 }
 
 
@@ -55,7 +58,7 @@ def __getattr__(name: str) -> object:
         return importlib.import_module("importlib.metadata").version("twogate")
     for module, names in _LAZY.items():
         if name in names:
-            return getattr(importlib.import_module(f"twogate.api.{module}"), name)
+            return getattr(importlib.import_module(f"twogate.{module}"), name)
     raise AttributeError(f"module 'twogate' has no attribute {name!r}")
 
 

@@ -7,11 +7,13 @@ from typing import Any
 
 from twogate._files import StrPath
 from twogate.api import models
+from twogate.api.whole import Constants, Shapes, States, whole
 from twogate.core.layers import cell_of
-from twogate.errors import InputError
+from twogate.errors import ConversionError, InputError
 from twogate.formats import native
 from twogate.formats.contents import LOGGER, Found, Settings
 from twogate.formats.report import Noted, Report
+from twogate.graph.model import Graph
 
 
 def convert(
@@ -22,6 +24,9 @@ def convert(
     names: Mapping[str, str] | None = None,
     settings: Settings | None = None,
     check: bool = True,
+    shapes: Shapes = None,
+    constants: Constants = None,
+    states: States = None,
     **options: Any,
 ) -> Report:
     """Load a model and save it with `options`. Notes go into the report instead of the log."""
@@ -33,7 +38,10 @@ def convert(
 
     LOGGER.addFilter(divert)
     try:
-        model = models.load(source, layer=layer, names=names, **(settings or {}))
+        contents = models.read_contents(source, names, settings or {})
+        if layer is None and isinstance(contents.model, native.StoredTask):
+            options["shapes"], shapes = shapes, None
+        model = models.loaded(source, contents, layer, shapes, constants, states)
         if Path(destination).exists() and Path(destination).samefile(source):
             raise InputError(f"{destination} is the source itself. Choose another name.")
         return Noted(models.save(model, destination, check=check, **options), notes)
@@ -42,23 +50,32 @@ def convert(
 
 
 def describe(
-    path: StrPath, names: Mapping[str, str] | None = None, settings: Settings | None = None
+    path: StrPath,
+    names: Mapping[str, str] | None = None,
+    settings: Settings | None = None,
+    shapes: Shapes = None,
+    constants: Constants = None,
+    states: States = None,
 ) -> dict[str, Any]:
-    """A file's recurrent layers, and whether it loads whole, as JSON values."""
+    """A file's recurrent layers, and whether and how it loads whole, as JSON values."""
     contents = models.read_contents(path, names, settings or {})
-    model = contents.model
-    if isinstance(model, native.StoredTask):
-        whole: str | None = f"a trained {model.task} model"
-    else:
-        whole = None if model is None else repr(model)
-    return {
+    found: dict[str, Any] = {
         "format": contents.format,
         "layers": [_describe_layer(name, found) for name, found in contents.layers.items()],
         "refused": contents.refused,
-        "model": whole,
-        "obstacle": contents.obstacle or None,
-        "notes": contents.notes if whole else [],
     }
+    try:
+        model, notes = whole(path, contents, shapes, constants, states)
+    except ConversionError as error:
+        if not contents.layers:
+            raise models.not_whole(path, contents, str(error)) from error
+        return found | {"model": None, "obstacle": str(error).rstrip("."), "notes": []}
+    text = f"a trained {model.task} model" if isinstance(model, native.StoredTask) else repr(model)
+    found |= {"model": text, "obstacle": None, "notes": notes}
+    if isinstance(model, Graph):
+        found |= {"inputs": model.inputs, "outputs": model.outputs, "states": model.states}
+        found["notes"] = model._notes(with_states=False) + model._size_notes()
+    return found
 
 
 def _describe_layer(name: str, found: Found) -> dict[str, Any]:

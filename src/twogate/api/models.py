@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from numpy.typing import ArrayLike
 
 from twogate._files import StrPath, check_writable, write_bytes
+from twogate.api.whole import Constants, Shapes, States, whole
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError, FileError, InputError
@@ -15,13 +16,14 @@ from twogate.formats.contents import Contents, Settings, printable, say
 from twogate.formats.report import Report, Saved
 from twogate.formats.rewrites import Network
 from twogate.formats.verification import Check, verify
+from twogate.graph.model import Graph
 from twogate.tasks import restore
 from twogate.tasks.base import ChainModel, TaskModel
 
 if TYPE_CHECKING:
     from twogate.data.tables import Source
 
-Model = Recurrent | Chain | TaskModel
+Model = Recurrent | Chain | Graph | TaskModel
 
 
 def read_layers(
@@ -37,6 +39,7 @@ def read_layers(
     `reverse`, pass it; what is assumed instead is logged as a warning.
     """
     contents = read_contents(path, names, settings)
+    check_layers(path, contents)
     if contents.refused:
         raise _refusal(path, contents, next(iter(contents.refused)))
     say(path, _notes(contents, list(contents.layers)))
@@ -48,27 +51,52 @@ def load(
     *,
     layer: str | None = None,
     names: Mapping[str, str] | None = None,
+    shapes: Shapes = None,
+    constants: Constants = None,
+    states: States = None,
     **settings: Unpack[Settings],
 ) -> Model:
-    """Load a twogate file, or a foreign model that is wholly a chain of known stages.
+    """Load a whole model: as a chain if it is one, and any other ONNX or Keras model as a graph.
 
-    With `layer`, load only the recurrent layer of that name. The other options are those of
-    `read_layers`. Nothing in the file is run as code.
+    `shapes`, by input name, are the sizes to stream, compile and export at. `constants` fixes
+    inputs, and `states` maps every state's input to its output, in place of the pairs that are
+    found; either makes the model a graph. With `layer`, load only the recurrent layer of that name.
+    The other options are those of `read_layers`. Nothing in the file is run as code.
     """
-    contents = read_contents(path, names, settings)
+    return loaded(path, read_contents(path, names, settings), layer, shapes, constants, states)
+
+
+def loaded(
+    path: StrPath,
+    contents: Contents,
+    layer: str | None = None,
+    shapes: Shapes = None,
+    constants: Constants = None,
+    states: States = None,
+) -> Model:
+    """As `load`, for a file that has been read."""
+    read = list(contents.layers)
     if layer is not None:
-        chosen = _one_layer(path, contents, layer)
-        say(path, _notes(contents, [layer]))
-        return chosen
-    stored = contents.model
-    if stored is None:
-        advice = (
-            " twogate.read_layers gives its recurrent layers, and layer= or --layer takes one: "
-            f"{_listed(contents)}."
-        )
-        raise ConversionError(printable(f"Cannot load {path} whole: {contents.obstacle}.{advice}"))
-    say(path, _notes(contents, list(contents.layers)) + contents.notes)
-    return restore(stored) if isinstance(stored, native.StoredTask) else stored
+        check_layers(path, contents)
+        one = _one_layer(path, contents, layer)
+        if constants or states is not None:
+            raise InputError("constants and states are for a whole model. Leave out the layer.")
+        read, contents = [layer], Contents(contents.layers, model=one)
+    try:
+        model, notes = whole(path, contents, shapes, constants, states)
+    except ConversionError as error:
+        raise not_whole(path, contents, str(error)) from error
+    say(path, _notes(contents, read) + notes)
+    return restore(model) if isinstance(model, native.StoredTask) else model
+
+
+def not_whole(path: StrPath, contents: Contents, obstacle: str) -> ConversionError:
+    advice = (
+        " twogate.read_layers gives its recurrent layers, and layer= or --layer takes one: "
+        f"{_listed(contents)}."
+    )
+    reason = f"Cannot load {path} whole: {obstacle.rstrip('.')}."
+    return ConversionError(printable(reason + advice * bool(contents.layers)))
 
 
 def save(
@@ -83,8 +111,9 @@ def save(
     sample: ArrayLike | StrPath | None = None,
     settle: bool = False,
     data: "Source | None" = None,
+    shapes: Shapes = None,
 ) -> Report:
-    """Save a layer, a chain or a trained task, atomically, in the format that the suffix names.
+    """Save a layer, chain, graph or trained task, atomically, in the format that the suffix names.
 
     That is .safetensors (twogate's own), .onnx, .keras, .pt, .json (RTNeural) or .c. What the
     format cannot hold exactly raises ConversionError. With `check`, the default for C alone, the
@@ -95,7 +124,14 @@ def save(
     name. The other options are for C. The report has `lines()` and `to_json()`.
     """
     for_c: dict[str, Any] = {"int8": int8, "sample": sample, "settle": settle, "data": data}
+    for_c |= {} if shapes is None else {"shapes": shapes}
     target = _checked_target(path, stateful, lengths, for_c)
+    if isinstance(model, Graph):
+        if stateful or lengths:
+            raise InputError(
+                "A graph keeps the inputs that it has. Leave out stateful and lengths."
+            )
+        return _save_graph(model, path, target, check, float32, for_c)
     if target == "twogate" and isinstance(model, TaskModel) and not isinstance(model, ChainModel):
         native.write(model._to_stored(), path)
         return Saved(
@@ -128,13 +164,44 @@ def save(
     return Saved(str(path), target, repr(network), result, usage)
 
 
+def _save_graph(
+    graph: Graph,
+    path: StrPath,
+    target: str,
+    check: bool | None,
+    float32: bool,
+    for_c: dict[str, Any],
+) -> Report:
+    from twogate.formats import graph_files
+
+    if target == "C":
+        from twogate.api.device import export_c
+
+        if not (float32 or for_c["int8"]):
+            graph_files.check_float32(graph)
+        return export_c(graph, path, check=check is not False, **for_c)
+    content = graph_files.to_bytes(graph, target)
+    result = Check(None, reason="no check was asked for")
+    if check:
+        check_writable(path)
+        result = graph_files.verify(graph, content, target)
+    write_bytes(path, content)
+    return Saved(str(path), target, repr(graph), result, [])
+
+
 def read_contents(path: StrPath, names: Mapping[str, str] | None, settings: Settings) -> Contents:
     contents = reading.read(path, names, settings)
+    if contents.source is None:
+        check_layers(path, contents)
+    return contents
+
+
+def check_layers(path: StrPath, contents: Contents) -> None:
+    """Refuse a file in which no recurrent layer can be read."""
     if not contents.layers and not contents.refused and contents.model is None:
         raise FileError(printable(f"Found no recurrent layer in {path}: {contents.obstacle}."))
     if not contents.layers and contents.refused:
         raise _refusal(path, contents, next(iter(contents.refused)))
-    return contents
 
 
 def _refusal(path: StrPath, contents: Contents, name: str) -> ConversionError:
@@ -173,7 +240,7 @@ def network_of(model: Model) -> Network:
         )
     if not isinstance(model, Recurrent | Chain):
         raise InputError(
-            f"Expected a twogate layer, chain or trained task, got {type(model)}. "
+            f"Expected a twogate layer, chain, graph or trained task, got {type(model)}. "
             "Use twogate.from_torch, from_keras or from_flax first."
         )
     return model

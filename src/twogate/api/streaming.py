@@ -1,18 +1,21 @@
 """Answering lines of text, each as it arrives."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from twogate.api.models import network_of
+from twogate.api.models import Model, network_of
 from twogate.core.arrays import Array, floats
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
 from twogate.data.rows import SOURCE, Row, split
 from twogate.errors import InputError
 from twogate.formats.rewrites import as_chain
+from twogate.graph.model import Graph
+from twogate.graph.sizes import listed
 from twogate.tasks.base import ChainModel, TaskModel
 
 if TYPE_CHECKING:
@@ -32,17 +35,17 @@ class Answer(NamedTuple):
     error: str | None = None
 
 
-def stream_lines(model: Recurrent | Chain | TaskModel, lines: Iterable[str]) -> Iterator[Answer]:
+def stream_lines(model: Model, lines: Iterable[str]) -> Iterator[Answer]:
     """Feed `model` one row per line, in constant memory. A bad line leaves the state as it was.
 
     A row holds the model's inputs, or one token. After a header, a trained task takes the rows of a
     table like the one that it was trained on. To a classifier of texts, each line is a whole text.
-    Empty lines are passed over.
+    A graph's row is its step's inputs, flattened and in order. Empty lines are passed over.
     """
     if (classifier := _classifier(model)) and classifier.chain.takes_tokens:
         yield from _texts(classifier, lines)
         return
-    session = _Session(model)
+    session = _GraphSession(model) if isinstance(model, Graph) else _Session(model)
     for number, line in enumerate(lines, start=1):
         try:
             if (row := split(line)).cells:
@@ -67,6 +70,33 @@ def _texts(model: "Classifier", lines: Iterable[str]) -> Iterator[Answer]:
         elif len(tokens := model._inputs.encode_text(line)):
             yield Answer(number, model.chain(tokens), note)
             note = None
+
+
+class _GraphSession:
+    def __init__(self, graph: Graph) -> None:
+        self._stream, states = graph.stream(), graph.states
+        self._shapes = {name: shape for name, shape in graph.inputs.items() if name not in states}
+        self._ends = np.cumsum([0, *map(math.prod, self._shapes.values())])
+        self._started = False
+
+    def answer(self, line: int, row: Row) -> Answer:
+        if len(row.cells) != (width := self._ends[-1]):
+            raise InputError(
+                f"expected {width} numbers, for {listed(self._shapes)}; got {len(row.cells)}."
+            )
+        first, self._started = not self._started, True
+        if first and row.is_words:
+            return Answer(line, note="taken as a header. Columns are read by position.")
+        values = np.array([row.number(column) for column in range(width)])
+        parts = zip(np.split(values, self._ends[1:-1]), self._shapes.values(), strict=True)
+        before = self._stream.state
+        result = self._stream.step(*(part.reshape(shape) for part, shape in parts))
+        outputs = result if isinstance(result, tuple) else (result,)
+        y = np.concatenate([output.ravel() for output in outputs])
+        if not all(np.isfinite(array).all() for array in (y, *self._stream.state.values())):
+            self._stream.state = before
+            raise InputError("the model's output is not finite. Check the units of this row.")
+        return Answer(line, y.astype(np.int8) if y.dtype == bool else y)
 
 
 class _Session:

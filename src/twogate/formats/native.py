@@ -1,9 +1,9 @@
 """Our own format: a safetensors file whose metadata holds the model's description as JSON."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors
@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from twogate._files import StrPath, write_bytes
 from twogate.core import mask_stages  # noqa: F401  (registers its stages)
-from twogate.core.arrays import Array
+from twogate.core.arrays import Array, positive
 from twogate.core.branches import Sum
 from twogate.core.cell import DESCRIPTION_KEY, Cell
 from twogate.core.chain import Chain
@@ -21,11 +21,13 @@ from twogate.core.stages import STAGE_CLASSES, Stage
 from twogate.core.time_stages import Recurrence
 from twogate.errors import FileError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of layers, chains and tasks
+GRAPH_VERSION = 2
 METADATA_KEY = "twogate"
 
 Json = dict[str, Any]
 Tensors = dict[str, Array]
+_Read = TypeVar("_Read")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ def write(model: Stored, path: StrPath) -> None:
 
 def to_bytes(model: Stored) -> bytes:
     text, tensors = describe(model)
+    if isinstance(model, Chain) and model._steps:
+        text = json.dumps(json.loads(text) | {"steps": model._steps})
     return safetensors.numpy.save(tensors, {METADATA_KEY: text})
 
 
@@ -81,6 +85,11 @@ def named_layers(model: Stored) -> dict[str, Recurrent]:
 
 
 def read(path: StrPath) -> Stored:
+    return read_with(path, restore)
+
+
+def read_with(path: StrPath, build: Callable[[Json, Tensors], _Read]) -> _Read:
+    """What `build` makes of the file's description and tensors."""
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             text = (file.metadata() or {}).get(METADATA_KEY)
@@ -90,14 +99,14 @@ def read(path: StrPath) -> Stored:
                     "Use twogate.read_layers to get its recurrent layers."
                 )
             description = json.loads(text)
-            if description["format_version"] > FORMAT_VERSION:
+            if description["format_version"] > GRAPH_VERSION:
                 raise FileError(
                     f"{path} has format version {description['format_version']}; this release "
-                    f"reads up to {FORMAT_VERSION}. Upgrade twogate."
+                    f"reads up to {GRAPH_VERSION}. Upgrade twogate."
                 )
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
-        model = restore(description, tensors)
+        model = build(description, tensors)
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error}. Check the path.") from error
     except (
@@ -159,7 +168,10 @@ def _restore(description: Json, tensors: Tensors) -> Stored:
         case "layer":
             return _restore_layer(description["cell"], _take("", tensors))
         case "chain":
-            return Chain(_restore_stages(description["stages"], "", tensors))
+            chain = Chain(_restore_stages(description["stages"], "", tensors))
+            if "steps" in description:
+                chain._steps = positive(description["steps"], "steps")
+            return chain
         case "task":
             chains = {
                 name: Chain(_restore_stages(stages, f"{name}.", tensors))

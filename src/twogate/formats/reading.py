@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ def read(
     name = format_of(path)
     if names and name not in _CONTAINERS:
         raise InputError(f"A name map is for files of named arrays, and {path} is {name}.")
-    with _damage_reported(path, name):
+    with damage_reported(path, name):
         contents = _read(path, name, names or {}, given)
     contents.format = contents.format or name
     cells = [cell_of(found.layer) for found in contents.layers.values()]
@@ -59,7 +60,7 @@ def read_arrays(path: StrPath) -> dict[str, Any]:
             f"Expected raw arrays in an npz, safetensors, PyTorch or JSON file, and {path} is "
             f"{name}, which records its convention. See `twogate show`."
         )
-    with _damage_reported(path, name):
+    with damage_reported(path, name):
         return {".".join(key): get() for key, get in _CONTAINERS[name](path).arrays.items()}
 
 
@@ -88,12 +89,12 @@ def format_of(path: Path) -> str:
     if not path.is_file():
         hint = "it is a folder" if path.is_dir() else "there is no such file"
         raise FileError(f"Cannot read {path}: {hint}. Give the path of a model file.")
-    with _damage_reported(path, "model"), path.open("rb") as file:
+    with damage_reported(path, "model"), path.open("rb") as file:
         head = file.read(4096)
     if head.startswith(b"\x89HDF\r\n\x1a\n"):
         return "Keras HDF5"
     if head.startswith(b"PK\x03\x04"):
-        with _damage_reported(path, "zip"), zipfile.ZipFile(path) as archive:
+        with damage_reported(path, "zip"), zipfile.ZipFile(path) as archive:
             entries = archive.namelist()
         if "config.json" in entries:
             return "Keras"
@@ -104,7 +105,7 @@ def format_of(path: Path) -> str:
     elif head.startswith(b"\x80") and _LEGACY_TORCH_MAGIC in head[:32]:
         return "PyTorch"
     elif head[4:9] == b"\0\0\0\0{":
-        with _damage_reported(path, "safetensors"), safetensors.safe_open(path, "numpy") as tensors:
+        with damage_reported(path, "safetensors"), safetensors.safe_open(path, "numpy") as tensors:
             return "twogate" if native.METADATA_KEY in (tensors.metadata() or {}) else "safetensors"
     elif head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
         return "JSON"
@@ -125,7 +126,7 @@ def _unrelated(head: bytes) -> str:
 
 
 @contextmanager
-def _damage_reported(path: Path, name: str) -> Iterator[None]:
+def damage_reported(path: Path, name: str) -> Iterator[None]:
     try:
         yield
     except PermissionError as error:
@@ -139,9 +140,17 @@ def _damage_reported(path: Path, name: str) -> Iterator[None]:
         ) from error
 
 
+def _of_ours(path: Path, description: native.Json, tensors: native.Tensors) -> Contents:
+    if description["type"] == "graph":
+        from twogate.formats import native_graph
+
+        return native_graph.read(description, tensors, path)
+    return state_dicts.of_stored(native.restore(description, tensors), "PyTorch")
+
+
 def _read(path: Path, name: str, names: Mapping[str, str], given: Mapping[str, Any]) -> Contents:
     if name == "twogate":
-        return state_dicts.of_stored(native.read(path), "PyTorch")
+        return native.read_with(path, partial(_of_ours, path))
     if name.startswith("Keras"):
         from twogate.formats.keras import reader as keras_reader
 

@@ -90,18 +90,29 @@ def verify(
         raise ConversionError(
             f"{name} cannot run the result ({cause_of(error)}). Nothing was written."
         ) from error
+    return Check(name, compared(name, results), max(x.shape[1] for x in inputs))
+
+
+def compared(name: str, results: list[tuple[Array, Array]]) -> float:
+    """The largest difference between our results and a runtime's, if it is within the limit."""
     if not all(np.isfinite(expected).all() for expected, _ in results):
         raise ConversionError(
             "The model itself gives NaN or infinity on random input, so the result cannot be "
             "checked, and nothing was written. Look at its weights, or pass --no-check."
         )
-    largest = max(difference(*pair) for pair in results)
+    largest = max((difference(*pair) for pair in results), default=0.0)
     if largest > TOLERANCE:
         raise ConversionError(
             f"In {name} the result differs from the source by {largest:.2g}, over the limit of "
             f"{TOLERANCE:g}. Nothing was written. Try another target."
         )
-    return Check(name, largest, max(x.shape[1] for x in inputs))
+    return largest
+
+
+def onnx_session(runtime: Any, content: bytes, threads: int = 1) -> Any:
+    options = runtime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, threads
+    return runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 def _runtime_of(target: str) -> Any:
@@ -170,9 +181,7 @@ def _in_keras(keras: Any, chain: Chain, content: bytes, inputs: list[Array]) -> 
 def _in_onnx_runtime(
     runtime: Any, chain: Chain, content: bytes, inputs: list[Array], stateful: bool, lengths: bool
 ) -> Pairs:
-    options = runtime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    session = onnx_session(runtime, content)
     states = session.get_inputs()[1 + lengths :]
     # With states, two chunks must give what the whole does. Not so for a backward direction.
     chunked = stateful and not any(x.bidirectional or x.reverse for x in chain.layers)

@@ -20,6 +20,9 @@ def command(
         ),
     ],
     layer: options.Layer = None,
+    shape: options.Shape = None,
+    constant: options.Constant = None,
+    state: options.State = None,
     stateful: Annotated[
         bool, typer.Option("--stateful", help="ONNX: add the states as inputs and outputs.")
     ] = False,
@@ -31,7 +34,7 @@ def command(
     ] = False,
     int8: Annotated[bool, typer.Option("--int8", help="C: store the weights in 8 bits.")] = False,
     sample: Annotated[
-        Path | None, option("X.npy", "C: inputs to measure the error of --int8 on.")
+        Path | None, option("X.npy", "C: real inputs, .npy or .npz, for the check and for --int8.")
     ] = None,
     data: Annotated[
         Path | None, option("FILE", "C: a table to score a trained task on, with --int8.")
@@ -62,6 +65,7 @@ def command(
         float32=float32,
         check=check,
         **reading,
+        **options.graph_arguments(context),
         **for_c,
     )
     if json:

@@ -13,6 +13,9 @@ _HEADER = ("name", "cell", "input", "hidden", "layers", "direction", "convention
 def command(
     context: typer.Context,
     file: options.AnyModel,
+    shape: options.Shape = None,
+    constant: options.Constant = None,
+    state: options.State = None,
     rename: options.Rename = None,
     reset_after: options.ResetAfter = None,
     activation: options.Activation = None,
@@ -26,22 +29,33 @@ def command(
     from twogate.formats.contents import printable
 
     reading = options.reading_arguments(context)
-    found = describe(file, **reading)
+    found = describe(file, **reading, **options.graph_arguments(context))
     if json:
         print_json(found)
         return
     rows = [_HEADER, *map(_row, found["layers"])]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [f"Format: {found['format']}"]
-    lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    if found["layers"]:
+        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     lines += [f"Cannot read {name}: {reason}." for name, reason in found["refused"].items()]
-    if found["model"]:
+    if "states" in found:
+        lines += ["Loads whole as a graph.", *_graph_lines(found)]
+    elif found["model"]:
         lines.append(f"Loads whole as {found['model']}")
-    elif not found["refused"]:
+    elif not any(reason in found["obstacle"] for reason in found["refused"].values()):
         lines.append(f"Does not load whole: {found['obstacle']}.")
     notes = [f"{layer['name']}: {note}" for layer in found["layers"] for note in layer["notes"]]
     for line in lines + [f"Note: {note}." for note in notes + found["notes"]]:
         results.print(printable(line))
+
+
+def _graph_lines(found: dict[str, Any]) -> list[str]:
+    from twogate.graph.sizes import listed
+
+    states = ", ".join(f"{name} <- {output}" for name, output in found["states"].items())
+    ports = [f"{key.capitalize()}: {listed(found[key])}" for key in ("inputs", "outputs")]
+    return [*ports, f"States: {states or 'none'}"]
 
 
 def _row(layer: dict[str, Any]) -> tuple[str, ...]:

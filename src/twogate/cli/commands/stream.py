@@ -6,14 +6,18 @@ import sys
 import numpy as np
 import typer
 
+from twogate.cli import reading_options as options
 from twogate.cli.output import JsonFlag
-from twogate.cli.reading_options import AnyModel, Layer
 from twogate.errors import InputError
 
 
 def command(
-    model: AnyModel,
-    layer: Layer = None,
+    context: typer.Context,
+    model: options.AnyModel,
+    layer: options.Layer = None,
+    shape: options.Shape = None,
+    constant: options.Constant = None,
+    state: options.State = None,
     json: JsonFlag = False,
 ) -> None:
     """Read rows on standard input, and answer each at once with a row of outputs.
@@ -26,7 +30,7 @@ def command(
 
     if sys.stdin is None:
         raise InputError("Standard input is closed. Pipe the rows in, or add `< rows.csv`.")
-    loaded, failed = load(model, layer=layer), False
+    loaded, failed = load(model, layer=layer, **options.graph_arguments(context)), False
     labels = getattr(loaded, "labels", None)  # a classifier's
     lines = lines_of(typer.get_text_stream("stdin", encoding="utf-8-sig", errors="replace"))
     for line, output, note, error in stream_lines(loaded, lines):

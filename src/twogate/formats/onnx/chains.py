@@ -13,6 +13,7 @@ from twogate.core.stages import Activation, Dense, Embedding, Stage
 from twogate.core.time_stages import Last, Recurrence
 from twogate.errors import ConversionError
 from twogate.formats.containers import real_weights
+from twogate.formats.contents import Contents
 from twogate.formats.onnx.cells import OPERATORS, decimal, inputs_of
 from twogate.formats.onnx.constants import Scope, attributes, is_standard
 
@@ -38,7 +39,7 @@ def _in_the_way(node: onnx.NodeProto) -> ConversionError:
     return ConversionError(f"a chain has no stage for its {node.op_type} node {node.name}".strip())
 
 
-def build(scope: Scope, layers: Mapping[str, Recurrent], notes: list[str]) -> Chain:
+def build(scope: Scope, layers: Mapping[str, Recurrent], contents: Contents) -> Chain:
     """`layers` has each recurrent node's layer under the names of the node's outputs."""
     first, *others = (value.name for value in scope.graph.output)
     path: list[tuple[onnx.NodeProto, str]] = []
@@ -64,13 +65,18 @@ def build(scope: Scope, layers: Mapping[str, Recurrent], notes: list[str]) -> Ch
             follower.add(node)
     if "time" not in follower.roles.values():
         raise ConversionError(f"its output {first} does not come from a recurrent node")
+    notes = contents.notes
     axes = [follower.roles.get(axis, axis) for axis in follower.axes]
     if follower.roles["0"] == "time" or axes not in (["batch", "time", "F"], ["batch", "F"]):
         notes.append("the chain takes and gives (batch, time, features), unlike the file's graph")
     if follower.optional:
         inputs = ", ".join(sorted(follower.optional))
         notes.append(f"the chain starts from a zero state, and does without the inputs {inputs}")
-    return Chain(follower.stages)
+    chain = Chain(follower.stages)
+    contents.inputs = list(dict.fromkeys([name, *scope.inputs]))
+    contents.time_major = follower.roles["0"] == "time"
+    chain._steps = max(follower.sizes.get("0" if contents.time_major else "1", 0), 0) or None
+    return chain
 
 
 def _origins(scope: Scope, name: str, *joins: str) -> set[str]:
@@ -97,7 +103,7 @@ class _Follower:
         self.axes = ["0", "1"] if self._tokens else ["0", "1", "F"]
         if tensor.HasField("shape") and len(tensor.shape.dim) != len(self.axes):
             raise ConversionError(f"its input {source} is not a batch of sequences")
-        self._sizes = {str(n): size.dim_value for n, size in enumerate(tensor.shape.dim[:2])}
+        self.sizes = {str(n): size.dim_value for n, size in enumerate(tensor.shape.dim[:2])}
         self.roles: dict[str, str] = {}  # which of "0" and "1" is time, and which the batch
         self.stages: list[Stage] = []
         self._layer: Recurrent | None = None
@@ -169,7 +175,7 @@ class _Follower:
             fits &= axes[-2:] == ["D", "H"] and not settings.get("allowzero", 0) * (0 in leading)
             self.axes = [*kept, "F"]
             return fits and all(
-                n in (0, self._sizes.get(a)) for n, a in zip(leading, kept, strict=True)
+                n in (0, self.sizes.get(a)) for n, a in zip(leading, kept, strict=True)
             )
         if operator == "Squeeze" and argument.size == 1:
             axis = axes[argument.item()]

@@ -1,4 +1,4 @@
-"""An ONNX file's recurrent nodes, wherever in it they are."""
+"""An ONNX file: its recurrent nodes wherever they are, and the whole as a chain or a graph."""
 
 from functools import partial
 from pathlib import Path
@@ -13,23 +13,46 @@ from twogate.formats.contents import Contents
 from twogate.formats.limits import Budget, read_whole
 from twogate.formats.onnx import cells, chains
 from twogate.formats.onnx.constants import Scope
+from twogate.graph.source import Source
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+    if not model.HasField("graph") or not opsets:
+        raise ValueError("it has no graph, or no version of the operators")
+    return int(opsets[0])
 
 
 def parse(path: Path) -> tuple[onnx.ModelProto, Scope]:
     """The model with its functions inlined, and its outermost graph."""
     model = onnx.load_model_from_string(read_whole(path))  # external data is read when needed
-    opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-    if not model.HasField("graph") or not opsets:
-        raise ValueError("it has no graph, or no version of the operators")
-    budget = Budget(path)
+    opset, budget = opset_of(model), Budget(path)
     if model.functions:
         _check_inlining(model, budget)
         model = onnx.inliner.inline_local_functions(model)
-    return model, Scope(model.graph, opsets[0], budget)
+    return model, Scope(model.graph, opset, budget)
 
 
 def read(path: Path) -> Contents:
-    _, top = parse(path)
+    model, top = parse(path)
+    contents, layers = layers_of(top)
+
+    def whole() -> Chain:
+        if not layers:
+            raise ConversionError("it has no GRU, LSTM or RNN node")
+        return chains.build(top, layers, contents)
+
+    def source() -> Source:
+        from twogate.formats.onnx.source import OnnxSource
+
+        return OnnxSource(model, Budget(path))
+
+    contents.set_model(whole, source)
+    return contents
+
+
+def layers_of(top: Scope) -> tuple[Contents, dict[str, Recurrent]]:
+    """The recurrent nodes; and each one's layer, under the names of the node's outputs."""
     contents = Contents()
     layers: dict[str, Recurrent] = {}
     loops = []
@@ -47,16 +70,9 @@ def read(path: Path) -> Contents:
     for node in loops:
         contents.refused[node.name or node.op_type] = (
             f"its cell is spelled out as separate operators in a {node.op_type}, with no GRU, "
-            "LSTM or RNN node; read the Keras or PyTorch file that it was exported from"
+            "LSTM or RNN node; load it whole, or read the Keras or PyTorch file that it came from"
         )
-
-    def whole() -> Chain:
-        if not layers:
-            raise ConversionError("it has no GRU, LSTM or RNN node")
-        return chains.build(top, layers, contents.notes)
-
-    contents.set_model(whole)
-    return contents
+    return contents, layers
 
 
 def _check_inlining(model: onnx.ModelProto, budget: Budget) -> None:
