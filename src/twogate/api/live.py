@@ -3,19 +3,31 @@
 from collections.abc import Mapping
 from typing import Any
 
+from twogate._extras import require
 from twogate.api.models import Model, network_of
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError
 from twogate.formats import flax, targets, torch_modules, torch_writer
 from twogate.formats.contents import say
+from twogate.graph.model import Graph
 
 
-def from_torch(module: Any) -> Recurrent | Chain:
-    """Return a layer for a recurrent layer or cell, and a chain for a Sequential.
+def from_torch(module: Any, example: Any = None) -> Recurrent | Chain | Graph:
+    """Return a model that computes what the module does in evaluation mode.
 
-    The result computes what the module does in evaluation mode, and is always batch first.
+    Without `example`, a recurrent layer or cell gives a layer and a Sequential a chain, batch
+    first. With one, a tensor or a tuple of forward's arguments, any module that exports to ONNX
+    gives a graph, which takes its tensors as the module does, with nested ones flattened. The graph
+    streams and exports at the example's sizes, and is called at others where those were checked.
     """
+    if example is not None:
+        require("torch", "Converting a PyTorch module")
+        from twogate.formats.torch_export.reader import read
+
+        graph, notes = read(module, example)
+        say(type(module).__name__, notes)
+        return graph
     chain = Chain(torch_modules.stages_of(module))
     return chain.layers[0] if torch_modules.is_recurrent(module) else chain
 

@@ -31,6 +31,7 @@ ACTIVATION_MODULES = {
 _FUNCTION_OF = {module: function for function, module in ACTIVATION_MODULES.items()}
 _IDLE_AT_INFERENCE = ("Identity", "Dropout", "Dropout1d", "Dropout2d", "AlphaDropout")
 _RECURRENT = ("GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell")
+_WHOLE = "convert any module whole with an example input: twogate.from_torch(module, example)"
 
 
 def array_of(tensor: Any) -> Array:
@@ -77,13 +78,14 @@ def stages_of(module: Any) -> list[Stage]:
     if not list(module.children()):
         raise ConversionError(
             f"A chain has no stage for the PyTorch module {type(module).__name__}. It has "
-            "Embedding, Linear, activations and recurrent layers; convert the parts around it."
+            "Embedding, Linear, activations and recurrent layers; convert the parts around it, "
+            f"or {_WHOLE}."
         )
     inner = [name for name, m in module.named_modules() if _standard_class(m) in _RECURRENT]
     raise ConversionError(
         f"A chain has no stage for the PyTorch module {type(module).__name__}. List the "
         "Embedding, Linear, activation and recurrent modules that its forward calls, in order: "
-        f"twogate.Chain([{f'model.{inner[0]}' if inner else 'gru'}, ...])."
+        f"twogate.Chain([{f'model.{inner[0]}' if inner else 'gru'}, ...]). Or {_WHOLE}."
     )
 
 
@@ -157,7 +159,7 @@ def _activation(module: Any, function: str) -> Activation:
         if getattr(module, name, value) != value:
             raise ConversionError(
                 f"A chain's {function} stage has {name}={value}, got {module}. "
-                f"Pass one with {name}={value} if that computes the same."
+                f"Pass one with {name}={value} if that computes the same, or {_WHOLE}."
             )
     slope = 1 / 6 if function == "hard_sigmoid" else getattr(module, "negative_slope", None)
     return Activation(function, slope)

@@ -16,6 +16,7 @@ from twogate.formats.onnx.constants import is_standard, nodes_in
 from twogate.formats.onnx.operators.registry import HALVES, OPERATORS, Operator, dtype_of
 from twogate.graph.tensor import Tensor, charge, constant
 
+_OLDEST_OPSET = 7  # before it, many operators broadcast in another way
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
@@ -112,6 +113,11 @@ class Preparer:
         versions = OPERATORS.get(kind, {})
         if not (first := max((since for since in versions if since <= self.opset), default=0)):
             raise ConversionError(kind)
+        if self.opset < _OLDEST_OPSET and (
+            not onnx.defs.has(kind, self.opset)
+            or onnx.defs.get_schema(kind, _OLDEST_OPSET).since_version > self.opset
+        ):
+            raise ConversionError(f"{kind} as it was before opset {_OLDEST_OPSET}")
         operator = versions[first]
         name = self._layer_names.get(id(node), (node.name,))[0]
         try:

@@ -16,7 +16,7 @@ from twogate.formats.onnx.tracing import Trace
 from twogate.graph.source import Declared, Source
 from twogate.graph.tensor import Spend, Tensor, folding_budget
 
-OPSETS = range(7, 30)  # before these, operators broadcast in another way
+NEWEST_OPSET = 29  # a later one may give an operator another meaning
 
 
 class OnnxSource(Source):
@@ -24,10 +24,10 @@ class OnnxSource(Source):
 
     def __init__(self, model: onnx.ModelProto, budget: Budget | None = None) -> None:
         opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-        if not opsets or opsets[0] not in OPSETS:
+        if not opsets or not 0 < opsets[0] <= NEWEST_OPSET:
             raise ConversionError(
                 f"its opset is {opsets[0] if opsets else 'not given'}, and whole networks are read "
-                f"at opsets {OPSETS[0]} to {OPSETS[-1]}; export it at one of those"
+                f"up to opset {NEWEST_OPSET}; export it at that or an older one"
             )
         if model.functions and budget is None:  # a file's are measured, then inlined, as it is read
             model = onnx.inliner.inline_local_functions(model)

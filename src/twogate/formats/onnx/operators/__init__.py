@@ -2,10 +2,11 @@
 
 from twogate.formats.onnx.operators import (  # noqa: F401  (each registers its operators)
     control,
+    convolutions,
     fourier,
     functions,
     indexing,
-    layers,
+    norms,
     pointwise,
     quantisation,
     recurrent,

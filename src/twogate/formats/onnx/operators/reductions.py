@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from twogate.formats.onnx.operators.pointwise import absolute, exp, log, scaled
+from twogate.formats.onnx.operators.pointwise import absolute, exp, log, log1p, scaled
 from twogate.formats.onnx.operators.registry import (
     Ints,
     ints,
@@ -126,6 +126,14 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return ops.cast(ops.equal(_position_of("maximum", x, axis), places), x.dtype)
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The sum leaves out one largest term, which is 1, to keep the digits of results near 0."""
+    shifted = ops.subtract(x, largest(x, axis, True))
+    ones = ops.cast(ops.equal(shifted, 0), x.dtype)
+    others = total(ops.subtract(exp(shifted), ones), axis, True)
+    return ops.subtract(shifted, log1p(ops.add(others, ops.subtract(total(ones, axis, True), 1))))
+
+
 def _register_softmax(name: str, function: Callable[[Tensor, int], Tensor]) -> None:
     @operator(name)
     def from_axis_on(x: Tensor, axis: int = 1) -> Tensor:
@@ -136,7 +144,7 @@ def _register_softmax(name: str, function: Callable[[Tensor, int], Tensor]) -> N
 
 
 _register_softmax("Softmax", nn.softmax)
-_register_softmax("LogSoftmax", nn.log_softmax)
+_register_softmax("LogSoftmax", _log_softmax)
 _register_softmax("Hardmax", _hardmax)
 
 
@@ -150,7 +158,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a, b = (moves.transpose(x, (1, 0) if t else (0, 1)) for x, t in ((a, transA), (b, transB)))
+    a = moves.move_axis(a, -1, -2) if transA and a.ndim > 1 else a
+    b = moves.transpose(b, (1, 0) if transB else (0, 1))
     y = scaled(ops.matmul(a, b), alpha)
     return ops.add(y, moves.broadcast_to(scaled(c, beta), y.shape)) if c and beta else y
 

@@ -157,10 +157,13 @@ def pad(
     given, widths = ints(pads), [(0, 0)] * x.ndim
     for axis, *pair in zip(chosen, given[: len(chosen)], given[len(chosen) :], strict=True):
         widths[axis] = (pair[0], pair[1])
+    cuts = [(min(before, 0), min(after, 0)) for before, after in widths]
     if mode == "constant":
-        absent = value is None or (isinstance(value, Tensor) and not value.size)
-        return moves.pad(x, widths, 0 if absent or value is None else value)
-    x = moves.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
+        fill = 0 if value is None or not constant(value).size else value
+        if any(size + sum(cut) < 0 for size, cut in zip(x.shape, cuts, strict=True)):
+            x, widths = moves.pad(x, np.subtract(widths, cuts).tolist(), fill), cuts  # cut padding
+        return moves.pad(x, widths, fill)
+    x = moves.pad(x, cuts)
     for axis, (before, after) in enumerate(widths):
         first = moves.flip(_beyond(moves.flip(x, axis), axis, max(before, 0), mode), axis)
         x = moves.concat([first, x, _beyond(x, axis, max(after, 0), mode)], axis)

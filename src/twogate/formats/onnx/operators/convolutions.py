@@ -1,4 +1,4 @@
-"""Convolutions, pooling and norms."""
+"""Convolutions and pooling."""
 
 import itertools
 import math
@@ -6,21 +6,19 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
-from twogate.formats.onnx.operators.pointwise import sqrt
+from twogate.errors import ConversionError
 from twogate.formats.onnx.operators.reductions import largest, norm, total
-from twogate.formats.onnx.operators.registry import known, operator, operators, positions
+from twogate.formats.onnx.operators.registry import ints, known, operator, operators, positions
 from twogate.graph import moves, nn, ops
-from twogate.graph.tensor import Tensor, compact, constant
+from twogate.graph.tensor import Tensor, constant, placeholder
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 Sizes = Sequence[int]
 _MOST_DIVISORS = 64  # kept as a table along an axis of a pool
-_MOST_MEAN = 8  # in standard deviations, for a batch norm's mean to be folded into its bias
 
 
-def _per_channel(values: Tensor, x: Tensor) -> Tensor:
+def per_channel(values: Tensor, x: Tensor) -> Tensor:
     return moves.reshape(values, (*values.shape, *[1] * (x.ndim - 1 - values.ndim)))
 
 
@@ -28,7 +26,7 @@ def _pairs(pads: Sizes, rank: int) -> list[tuple[int, int]]:
     return list(zip(pads[:rank], pads[rank:], strict=True)) if pads else [(0, 0)] * rank
 
 
-def _halves(width: int, more_after: bool) -> tuple[int, int]:
+def halves(width: int, more_after: bool) -> tuple[int, int]:
     return (width // 2, width - width // 2) if more_after else (width - width // 2, width // 2)
 
 
@@ -46,7 +44,7 @@ class _Windows:
         self.pads = _pairs(() if auto_pad == "VALID" else pads, len(kernel))
         if auto_pad.startswith("SAME"):
             self.pads = [
-                _halves(max((size - 1) // step * step + span - size, 0), auto_pad == "SAME_UPPER")
+                halves(max((size - 1) // step * step + span - size, 0), auto_pad == "SAME_UPPER")
                 for size, step, span in zip(self.sizes, self.strides, self.spans, strict=True)
             ]
         self.axes = range(-len(kernel), 0)  # those within a window, in what `pooled` gives
@@ -77,7 +75,7 @@ def conv(
 ) -> Tensor:
     at = _Windows(x, weight.shape[2:], strides, dilations, pads, auto_pad)
     y = nn.conv(x, weight, at.strides, at.pads, at.dilations, group)
-    return ops.add(y, _per_channel(bias, y)) if bias else y
+    return ops.add(y, per_channel(bias, y)) if bias else y
 
 
 @operator("ConvTranspose")
@@ -101,11 +99,35 @@ def conv_transpose(
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[axis] if output_shape else size * step
             excess = (size - 1) * step + at.spans[axis] + extra - wanted
-            before, after = _halves(max(excess, 0), auto_pad == "SAME_UPPER")
+            before, after = halves(max(excess, 0), auto_pad == "SAME_UPPER")
             after += min(excess, 0) if output_shape else 0
         cuts.append((before, after - extra))
     y = nn.conv_transpose(x, weight, at.strides, cuts, at.dilations, group)
-    return ops.add(y, _per_channel(bias, y)) if bias else y
+    return ops.add(y, per_channel(bias, y)) if bias else y
+
+
+@operator("Col2Im")
+def overlap_add(
+    x: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    dilations: Sizes = (),
+    pads: Sizes = (),
+    strides: Sizes = (),
+) -> Tensor:
+    """A transposed convolution, whose weights put each element of a block in its place."""
+    block, image = ints(block_shape), placeholder((1, 1, *ints(image_shape)))
+    at, count = _Windows(image, block, strides, dilations, pads, "NOTSET"), math.prod(block)
+    places, cuts = [], []
+    for size, step, span, (before, after) in zip(
+        at.sizes, at.strides, at.spans, at.pads, strict=True
+    ):
+        places.append((before + size + after - span) // step + 1)
+        cuts.append((before, after - (before + size + after - span) % step))
+    weight = ops.cast(ops.equal(positions(count, 1), positions(count)), x.dtype)
+    blocks, weight = moves.reshape(x, (-1, count, *places)), moves.reshape(weight, (-1, 1, *block))
+    y = nn.conv_transpose(blocks, weight, at.strides, cuts, at.dilations)
+    return moves.reshape(y, (x.shape[0], x.shape[1] // count, *at.sizes))
 
 
 @operator("MaxPool")
@@ -159,6 +181,11 @@ def average_pool(
         starts = known(positions(y.shape[axis])) * at.strides[axis] - before
         first, end = (np.clip(-((starts - n) // dilation), 0, at.kernel[axis]) for n in (low, high))
         counts = np.maximum(end - first, 1)
+        if count_include_pad and max(at.dilations) > 1 and counts[-1] < at.kernel[axis]:
+            raise ConversionError(
+                "with dilations, ceil_mode and count_include_pad, ONNX's tests and its runtime "
+                "differ on the last window"
+            )
         edges = [0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), len(counts)]
         if len(edges) == 2:
             divisor = ops.multiply(divisor, counts[0])
@@ -175,98 +202,3 @@ operators(
     GlobalMaxPool=lambda x: largest(x, range(2, x.ndim), True),
     GlobalLpPool=lambda x, p=2: norm(x, range(2, x.ndim), True, p),
 )
-
-
-@operator("BatchNormalization")
-def batch_norm(
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    spatial: int = 1,
-    training_mode: Literal[0] = 0,
-) -> Tensor:
-    parts = [_per_channel(part, x) for part in (scale, bias, mean, variance)]
-    stored = all(part.value is not None for part in parts)
-    scale, bias, mean, variance = (ops.cast(p, np.float64 if stored else x.dtype) for p in parts)
-    spread = sqrt(ops.add(variance, epsilon))
-    scale = ops.divide(scale, spread)
-    if stored and (np.abs(compact(known(ops.divide(mean, spread)))) <= _MOST_MEAN).all():
-        bias = ops.subtract(bias, ops.multiply(mean, scale))
-    else:
-        x = ops.subtract(x, ops.cast(mean, x.dtype))
-    return _affine(x, scale, bias)
-
-
-def _affine(x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
-    y = ops.multiply(x, ops.cast(scale, x.dtype))
-    return ops.add(y, ops.cast(bias, x.dtype)) if bias else y
-
-
-def _normalised(
-    x: Tensor, first: int, epsilon: float, centred: bool = True
-) -> tuple[Tensor, Tensor, Tensor]:
-    """x normalised over the axes from `first` on, their mean, and the reciprocal of the spread."""
-    axes = range(normalize_axis_index(first, x.ndim), x.ndim)
-    mean = ops.mean(x, axes, True)
-    x = ops.subtract(x, mean) if centred else x
-    inverse = ops.divide(1, sqrt(ops.add(ops.mean(ops.multiply(x, x), axes, True), epsilon)))
-    return ops.multiply(x, inverse), mean, inverse
-
-
-@operator("LayerNormalization")
-def layer_norm(
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor | None = None,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
-) -> tuple[Tensor, Tensor, Tensor]:
-    y, mean, inverse = _normalised(x, axis, epsilon)
-    return _affine(y, scale, bias), mean, inverse
-
-
-@operator("RMSNormalization")
-def rms_norm(
-    x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Tensor:
-    return _affine(_normalised(x, axis, epsilon, centred=False)[0], scale, None)
-
-
-@operator("GroupNormalization")
-def group_norm(
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor,
-    num_groups: int,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
-) -> Tensor:
-    """Opset 18 has a scale for each group, and later ones for each channel."""
-    y = _normalised(moves.reshape(x, (x.shape[0], num_groups, -1)), 2, epsilon)[0]
-    y = moves.reshape(y, (x.shape[0], scale.size, -1))
-    return moves.reshape(_affine(y, _per_channel(scale, y), _per_channel(bias, y)), x.shape)
-
-
-@operator("InstanceNormalization")
-def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float = 1e-5) -> Tensor:
-    return group_norm(x, scale, bias, x.shape[1], epsilon)
-
-
-@operator("LpNormalization")
-def lp_norm(x: Tensor, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
-    length = norm(x, axis, True, p)
-    return ops.divide(x, ops.where(ops.equal(length, 0), 1, length))
-
-
-@operator("LRN")
-def local_response_norm(
-    x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
-) -> Tensor:
-    squares = moves.pad(ops.multiply(x, x), [(0, 0), _halves(size - 1, more_after=True)])
-    nearby = total(moves.windows(squares, 1, size), -1)
-    return ops.divide(x, ops.power(ops.add(ops.multiply(nearby, alpha / size), bias), beta))

@@ -1,0 +1,84 @@
+"""PyTorch's two ONNX exporters, called alike."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from twogate.errors import ConversionError
+from twogate.formats.torch_export.flat import Flat, copy_of
+from twogate.formats.torch_export.watcher import Watcher
+from twogate.torch import accelerate
+
+Free = Mapping[str, Mapping[int, str]]  # each input's free axes, and the names of their sizes
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without output, gradients, or any effect on PyTorch's random numbers."""
+    disabled = logging.root.manager.disable
+    logging.disable()
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+            torch.random.fork_rng(devices=[]),
+            torch.no_grad(),
+        ):
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def _prepared(flat: Flat, every_layer: bool) -> Flat:
+    """A copy. Our layers export as one node each, even where torch.nn's would not."""
+    module = copy_of(flat.module)
+    for layer in module.modules():
+        if isinstance(layer, nn.RNNBase) and (every_layer or layer.proj_size):
+            accelerate(layer)
+    return Flat(module, flat.arguments)
+
+
+def traced(
+    flat: Flat, inputs: Mapping[str, Tensor], outputs: list[str], free: Free, watcher: Watcher
+) -> onnx.ModelProto:
+    """By the older exporter, which is much the quicker."""
+    module: Any = _prepared(flat, every_layer=False)
+    file: Any = io.BytesIO()
+    module.watcher, example = watcher, tuple(inputs.values())
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        module = torch.jit.trace(module, example, check_trace=False)  # type: ignore[no-untyped-call]
+    names: dict[str, Any] = {"input_names": list(inputs), "output_names": outputs}
+    torch.onnx.export(module, example, file, dynamo=False, dynamic_axes=free, **names)
+    if watcher.reads_data:
+        raise ConversionError(
+            f"Python reads the values of a tensor at {watcher.reads_data}, so a trace would hold "
+            "only for the example; use tensor operations such as torch.where"
+        )
+    return onnx.load_model_from_string(file.getvalue())
+
+
+def captured(
+    flat: Flat, inputs: Mapping[str, Tensor], outputs: list[str], free: Free, _: Watcher
+) -> onnx.ModelProto:
+    """By the exporter that is built on torch.export."""
+    axes = tuple(dict.fromkeys(free.get(name, ()), torch.export.Dim.AUTO) for name in inputs)
+    program = torch.onnx.export(
+        _prepared(flat, every_layer=True),
+        tuple(inputs.values()),
+        dynamo=True,
+        dynamic_shapes=(axes,) if free else None,
+        input_names=list(inputs),
+        output_names=outputs,
+        verbose=False,
+    )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    return model
