@@ -1,7 +1,8 @@
 """Inspecting whatever the user has: a model with its data, or traces."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -9,17 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from twogate._files import StrPath, check_writable
-from twogate.api.models import load, read_contents
+from twogate.api.models import check_layers, loaded, not_whole, read_contents
+from twogate.api.whole import Constants, Shapes, States, graph_of
 from twogate.core.arrays import numbers, positive
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
 from twogate.core.trace import Trace
-from twogate.errors import InputError
+from twogate.errors import ConversionError, InputError, TwogateError
 from twogate.formats import reading
-from twogate.formats.contents import Settings
+from twogate.formats.contents import Contents, Settings
 from twogate.formats.native import named_layers
+from twogate.formats.watching import Watched, WatchedGraph
+from twogate.graph.model import Graph
 from twogate.lab.inspection import sources
 from twogate.lab.inspection.inputs import Annotations, Marks
+from twogate.lab.inspection.network import of_network
 from twogate.lab.inspection.report import Inspection, examine
 from twogate.lab.inspection.sources import Gathered
 from twogate.tasks.base import ChainModel, TaskModel
@@ -48,13 +53,16 @@ def inspect(
     sheet: str | None = None,
     decimal: str | None = None,
     names: Mapping[str, str] | None = None,
+    shapes: Shapes = None,
+    constants: Constants = None,
+    states: States = None,
     **settings: Unpack[Settings],
 ) -> Inspection:
     """Look at the gates of a model as it reads `data`. With `output`, also write the page there.
 
-    `model` is a file, a trained task, a chain or a layer. Without `data` it is a trace, a list of
-    one layer's traces, or what `twogate.torch.record` gives. A task reads its own kind of data;
-    the others take an array, a dict of arrays, or a .npy or .npz file.
+    `model` is a file, a trained task, a graph, a chain or a layer. Without `data` it is a trace, a
+    list of one layer's traces, or what `twogate.torch.record` gives. A task reads its own kind of
+    data; the others take an array, a dict of arrays, or a .npy or .npz file.
 
     `lengths` and `mask` tell padding from real steps. `tokens` (per step), `labels` (per sequence
     or per step) and `signals` (per feature) say what to call the input. The contrasts are between
@@ -74,20 +82,27 @@ def inspect(
         marks = reading.read_npy(marks)
     given = dict(zip(_BESIDE, (lengths, mask, marks, labels, tokens, signals), strict=True))
     title, layer_names = _title(model, data, layer), None
-    if _is_path(model) and (layer is not None or reading.format_of(Path(model)) != "ONNX"):
-        model, layer_names = _loaded(model, layer, names, settings)
-    elif _is_path(model):
-        read_contents(model, names, settings)  # refuses what is damaged, or has no recurrent node
+    chosen: dict[str, Any] = {"shapes": shapes, "constants": constants, "states": states}
+    contents = Contents()
+    if _is_path(model):
+        contents = read_contents(model, names, settings)
+        if layer is not None or contents.format != "ONNX":
+            model = loaded(model, contents, layer, **chosen)
+            layer_names = [layer] if layer is not None else _own_names(model, contents)
     else:
-        _refuse("a model's file", layer=layer, names=names, **settings)
+        _refuse("a model's file", layer=layer, names=names, **chosen, **settings)
 
     if isinstance(model, TaskModel) and not (isinstance(model, ChainModel) and _is_arrays(data)):
         found, annotations = _of_task(model, data, given, most or TASK_EXAMPLES, sheet, decimal)
     else:
         _refuse("a trained task's table", sheet=sheet, decimal=decimal)
-        if _is_path(model):
+        if _is_path(model) or isinstance(model, Graph):
             _refuse("tasks, chains and layers", examples=most)
-            found, annotations = _of_onnx(Path(model), data, given)
+            if isinstance(model, Graph):
+                watch = partial(WatchedGraph, model)
+                found, annotations = _of_network(watch, list(model._declared), (), data, given)
+            else:
+                found, annotations = _of_onnx(Path(model), contents, chosen, data, given)
         elif isinstance(model, ChainModel | Chain | Recurrent):
             found, annotations = _of_chain(model, layer_names, data, given, most)
         else:
@@ -103,26 +118,21 @@ def inspect(
             found = sources.of_traces(traces, annotations)
     if any(subject.trace.mask.any() for subject in found.subjects):
         annotations.check_fitted()
-    chosen = {"labels": _texts(label), "tokens": _texts(token)}
-    inspection = examine(found, title, ablate=ablate, detail=detail, **chosen)
+    contrasted = {"labels": _texts(label), "tokens": _texts(token)}
+    inspection = examine(found, title, ablate=ablate, detail=detail, **contrasted)
     if output is not None:
         inspection.save(output)
     return inspection
 
 
-def _loaded(
-    path: StrPath, layer: str | None, names: Mapping[str, str] | None, settings: Settings
-) -> tuple[Any, list[str] | None]:
-    """The model, and the file's own names for its recurrent stages if they can be matched."""
-    model = load(path, layer=layer, names=names, **settings)
-    if layer is not None:
-        return model, [layer]
-    if isinstance(model, TaskModel):
-        return model, None
-    known = read_contents(path, names, settings).layers
+def _own_names(model: Any, contents: Contents) -> list[str] | None:
+    """The file's own names for a chain's recurrent stages, if they can be matched."""
+    if isinstance(model, TaskModel | Graph):
+        return None
+    known = contents.layers
     stages = model.layers if isinstance(model, Chain) else [model]
     same = [repr(found.layer) for found in known.values()] == list(map(repr, stages))
-    return model, list(known) if same and len(set(map(repr, stages))) == len(stages) else None
+    return list(known) if same and len(set(map(repr, stages))) == len(stages) else None
 
 
 def _of_task(
@@ -167,11 +177,39 @@ def _of_chain(
     return found, annotations
 
 
-def _of_onnx(path: Path, data: Any, given: dict[str, Any]) -> tuple[Gathered, Annotations]:
+def _of_onnx(
+    path: Path, contents: Contents, chosen: dict[str, Any], data: Any, given: dict[str, Any]
+) -> tuple[Gathered, Annotations]:
+    """Even a chain runs as a graph, so that the data is what the file itself takes."""
+    from twogate.formats.onnx.probing import Probed
     from twogate.formats.onnx.reader import parse
-    from twogate.lab.inspection.onnx_source import of_onnx
 
-    ports = list(parse(path)[1].inputs)
+    check_layers(path, contents)
+    try:
+        graph = graph_of(path, contents, **chosen)
+        watch = partial(WatchedGraph, graph)
+        return _of_network(watch, list(graph._declared), contents.layers, data, dict(given))
+    except (ConversionError, InputError) as error:
+        if any(value is not None for value in chosen.values()):
+            if isinstance(error, ConversionError):
+                raise not_whole(path, contents, str(error)) from error
+            raise
+        try:  # ONNX Runtime has more operators
+            ports = list(parse(path)[1].inputs)
+            return _of_network(partial(Probed, path), ports, contents.layers, data, given)
+        except TwogateError:
+            if isinstance(error, ConversionError):
+                raise
+            raise error from None
+
+
+def _of_network(
+    watch: Callable[[Any], Watched],
+    ports: list[str],
+    known: Collection[str],
+    data: Any,
+    given: dict[str, Any],
+) -> tuple[Gathered, Annotations]:
     arrays = _arrays(data, given, ports)
     own = {
         n: numbers(given[n], n) for n in ("lengths", "mask") if n in ports and given[n] is not None
@@ -179,11 +217,12 @@ def _of_onnx(path: Path, data: Any, given: dict[str, Any]) -> tuple[Gathered, An
     if own:
         arrays = (arrays if isinstance(arrays, dict) else {ports[0]: arrays}) | own
     elif given["mask"] is not None:
-        raise InputError("A whole ONNX model cannot skip steps. Give lengths, or use --layer.")
+        raise InputError("A whole network cannot skip steps. Give lengths, or use --layer.")
     if isinstance(arrays, dict) and len(arrays) == 1 and not arrays.keys() & ports:
         (arrays,) = arrays.values()
     annotations = _annotations(given)
-    return of_onnx(path, arrays, None if own else given["lengths"], annotations), annotations
+    lengths = None if own else given["lengths"]
+    return of_network(watch(arrays), known, lengths, annotations), annotations
 
 
 def _arrays(data: Any, given: dict[str, Any], ports: Sequence[str]) -> Any:
@@ -258,5 +297,6 @@ def _title(model: object, data: Any, layer: str | None) -> str:
     elif isinstance(model, Recurrent):
         name = repr(model)
     else:
-        name = "A chain" if isinstance(model, Chain) else "Traced layers"
+        kinds = {"A chain": Chain, "A graph": Graph}
+        name = next((k for k, kind in kinds.items() if isinstance(model, kind)), "Traced layers")
     return f"{name} on {Path(data).name}" if _is_path(data) else name

@@ -14,6 +14,7 @@ from twogate.formats import native, reading, rewrites
 from twogate.formats.contents import Contents, printable
 from twogate.graph import sizes
 from twogate.graph.model import Graph
+from twogate.graph.source import Source
 
 Shapes = Mapping[str, Sequence[int]] | None
 Constants = Mapping[str, ArrayLike] | None
@@ -51,10 +52,20 @@ def graph_of(
     constants = own.get("constants", {}) | sizes.by_name(constants, "constants")
     kept = {name: shape for name, shape in own.get("shapes", {}).items() if name not in constants}
     shapes = kept | sizes.by_name(shapes, "shapes")
+    if states is None:
+        states = own.get("states")
+    else:
+        states = dict(_regrouped(*pair, source) for pair in sizes.by_name(states, "states").items())
     try:
-        return Graph(source, shapes, constants, own.get("states") if states is None else states)
+        return Graph(source, shapes, constants, states)
     except InputError as error:
         raise InputError(printable(str(error))) from None
+
+
+def _regrouped(name: str, output: str, source: Source) -> tuple[str, str]:
+    """IN=OUT can be cut in several places if the names themselves hold "="."""
+    pairs = ((x, y) for x in source.inputs for y in source.outputs)
+    return next((p for p in pairs if "=".join(p) == f"{name}={output}"), (name, output))
 
 
 def with_steps(model: native.Stored, shapes: Mapping[str, Any], contents: Contents) -> Chain:

@@ -14,6 +14,8 @@ from twogate.formats import native_graph, reading
 from twogate.formats.contents import cause_of
 from twogate.formats.verification import Check, compared, onnx_session
 from twogate.graph.model import Graph
+from twogate.graph.primitives import Loop
+from twogate.graph.tensor import compact
 
 _STEPS = 8  # of a graph with states
 
@@ -104,10 +106,18 @@ def _pairs(graph: Graph, run: _Run, steps: int, signed: bool) -> Iterator[tuple[
 
 
 def check_float32(graph: Graph) -> None:
-    """C computes in float32."""
-    made = (y for program in graph._programs[:1] for node in program.nodes for y in node.outputs)
-    if any(tensor.dtype == np.float64 for tensor in made):
-        raise ConversionError(
-            "Cannot convert exactly to C: the model computes in float64, and C in float32. Pass "
-            "--float32 (float32=True) to round it."
-        )
+    """Refuse weights that C would round."""
+    programs, arrays = (
+        graph._programs[:1],
+        [a for x in graph.layers for a in x.state_dict().values()],
+    )
+    for program in programs:  # which grows by the bodies of loops
+        arrays += map(compact, program.constants.values())
+        programs += (n.primitive.body for n in program.nodes if isinstance(n.primitive, Loop))
+    wide = (array for array in arrays if array.dtype == np.float64)
+    with np.errstate(over="ignore"):
+        if not all(np.array_equal(a, a.astype(np.float32), equal_nan=True) for a in wide):
+            raise ConversionError(
+                "Cannot convert exactly to C: its weights are float64, and C would round them to "
+                "float32; pass float32=True or --float32 to allow that."
+            )

@@ -99,9 +99,9 @@ class Graph:
         self._failure = failures[0] if failures else "its file does not give every input's axes"
         programs = list(islice(traced(self._free.trials()), 2))
         # What fails in the same words at every size is no matter of size.
-        if not programs and failures and (len(set(failures)) == 1 or not self._free.free):
-            if not self._tracer.switches:
-                raise ConversionError(self._failure)
+        always = len(set(failures)) == 1 or (failures and not self._free.free)
+        if always and not programs and not self._tracer.switches:
+            raise ConversionError(self._failure)
         return programs
 
     def _traced_on_trial(self, shapes: Shapes) -> Program:

@@ -1,9 +1,11 @@
 """Whole ONNX models: what is traced must be what ONNX Runtime computes."""
 
 import json
+import sys
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
@@ -11,9 +13,11 @@ from numpy.testing import assert_allclose
 import twogate as tg
 from tests.lab.inspection.built import layers_of, normal
 from twogate.core.stages import Activation, Dense
-from twogate.errors import InputError
+from twogate.errors import ConversionError, InputError
+from twogate.formats.reading import read
+from twogate.formats.watching import WatchedGraph
 from twogate.lab.inspection.inputs import Annotations
-from twogate.lab.inspection.onnx_source import of_onnx
+from twogate.lab.inspection.network import of_network
 
 helper, FLOAT = onnx.helper, onnx.TensorProto.FLOAT
 
@@ -24,7 +28,9 @@ def network(layer):
 
 
 def subjects_of(path, data):
-    return {own.name: own for own in of_onnx(path, data, None, Annotations()).subjects}
+    graph = tg.Graph(read(path).source())
+    found = of_network(WatchedGraph(graph, data), (), None, Annotations())
+    return {own.name: own for own in found.subjects}
 
 
 def assert_same_report(found, expected):
@@ -76,7 +82,7 @@ def test_an_ablation_reruns_the_start_of_a_long_input_if_it_can(rigid, tmp_path,
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(x.shape), "fixed"))
         model.graph.node.insert(0, helper.make_node("Reshape", ["given", "fixed"], ["x"]))
         onnx.save(model, path)
-    monkeypatch.setattr("twogate.lab.inspection.onnx_source._ABLATION_STEPS", 10)
+    monkeypatch.setattr("twogate.lab.inspection.network._ABLATION_STEPS", 10)
     (subject,) = subjects_of(path, x).values()
     found = subject.rerun.output(subject.trace.mask, None)
     assert_allclose(found.ravel(), chain(x)[0, : 40 if rigid else 10].ravel(), atol=1e-5)
@@ -96,6 +102,48 @@ def test_chunks_with_carried_states_equal_the_whole(tmp_path):
     (subject,) = subjects_of(path, data).values()
     expected = chain.layers[0].trace(tg.Chain(chain.stages[:2])(x), tuple(state))
     assert_allclose(subject.trace["cell"], expected["cell"], atol=1e-5)
+
+
+def test_a_graph_needs_no_onnx_runtime(tmp_path, monkeypatch):
+    chain, x, path = network(tg.LSTM(4, 8)), normal(2, 12, 3), tmp_path / "m.onnx"
+    tg.save(chain, path, stateful=True)
+    graph = tg.load(path, states={"h0": "hn", "c0": "cn"})
+    tg.save(graph, tmp_path / "m.safetensors")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    chunks, marks = np.stack(np.split(x, 4, axis=1)), x[..., 0] > 0
+    for model in (graph, path, tmp_path / "m.safetensors"):
+        assert_same_report(layers_of(model, chunks, marks=marks), layers_of(chain, x, marks=marks))
+
+
+def test_onnx_runtime_stands_in_where_an_operator_is_lacking(tmp_path):
+    chain, x, path = network(tg.LSTM(4, 8)), normal(2, 12, 3), tmp_path / "m.onnx"
+    tg.save(chain, path, stateful=True)
+    model = onnx.load(path)
+    model.graph.node.append(helper.make_node("NonZero", ["y"], ["places"]))
+    model.graph.output.append(onnx.ValueInfoProto(name="places"))
+    onnx.save(model, path)
+    with pytest.raises(ConversionError, match="NonZero"):
+        tg.load(path)
+    chunks, marks = np.stack(np.split(x, 4, axis=1)), x[..., 0] > 0
+    assert_same_report(layers_of(path, chunks, marks=marks), layers_of(chain, x, marks=marks))
+
+
+def test_a_node_in_a_loop_is_followed_from_turn_to_turn(tmp_path):
+    weights = {"W": normal(1, 12, 2, seed=1), "R": normal(1, 12, 4, seed=2)}
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        g (float[5, 1, 1, 2] x, float[1, 1, 4] h0) => (float[5, 1, 1, 1, 4] y, float[1, 1, 4] hn) {
+            hn, y = Scan <num_scan_inputs = 1, body = b (h, row) => (next, out) {
+                out, next = GRU <hidden_size = 4> (row, W, R, , , h)
+            }> (h0, x)
+        }""")
+    stored = (onnx.numpy_helper.from_array(w.astype("f4"), name) for name, w in weights.items())
+    model.graph.initializer.extend(stored)
+    onnx.save(model, tmp_path / "m.onnx")
+    data = {"x": normal(5, 1, 1, 2).astype("f4"), "h0": np.zeros((1, 1, 4), "f4")}
+    y, _ = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, data)
+    (subject,) = subjects_of(tmp_path / "m.onnx", data).values()
+    assert_allclose(subject.trace["state"][0, 0], y.reshape(5, 4), atol=1e-5)
 
 
 @pytest.fixture

@@ -46,6 +46,9 @@ def command(
     ] = 0,
     sheet: Sheet = None,
     decimal: Decimal = None,
+    shape: options.Shape = None,
+    constant: options.Constant = None,
+    state: options.State = None,
     rename: options.Rename = None,
     reset_after: options.ResetAfter = None,
     activation: options.Activation = None,
@@ -73,6 +76,7 @@ def command(
             sheet=sheet,
             decimal=decimal,
             names=reading["names"],
+            **options.graph_arguments(context),
             **reading["settings"],
         )
     if json:

@@ -1,9 +1,8 @@
-"""The subjects of a whole ONNX model, from the inputs that its recurrent nodes really get."""
+"""The subjects of a whole network, from the inputs that its recurrent nodes really get."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +11,7 @@ from twogate.core import arrays
 from twogate.core.arrays import Array
 from twogate.core.trace import Trace
 from twogate.errors import InputError
-from twogate.formats.onnx.probing import Probed, Sample
+from twogate.formats.watching import Sample, Watched
 from twogate.lab.inspection.calls import joined
 from twogate.lab.inspection.inputs import Annotations
 from twogate.lab.inspection.sources import MOST_UNIT_STEPS, Gathered
@@ -23,7 +22,7 @@ _ABLATION_CALLS, _ABLATION_STEPS = 100, 4096
 
 @dataclass(frozen=True)
 class _NodeRerun:
-    model: Probed
+    model: Watched
     node: str
     node_steps: int
     target: str
@@ -50,14 +49,13 @@ class _NodeRerun:
         return np.concatenate([output.reshape(-1, 1) for output in outputs])
 
 
-def of_onnx(
-    path: Path,
-    data: Mapping[str, Array] | Array,
-    lengths: ArrayLike | None,
-    annotations: Annotations,
+def of_network(
+    model: Watched, known: Collection[str], lengths: ArrayLike | None, annotations: Annotations
 ) -> Gathered:
-    model, found = Probed(path, data), Gathered()
-    traces: dict[str, list[Trace]] = {name: [] for name in model.layers}
+    """`known` are the names of the recurrent nodes that its file has, whether they run or not."""
+    found = Gathered()
+    traces: dict[str, list[Trace]] = {}
+    owners: dict[str, list[int]] = {}  # the model's call for each trace; a loop makes several
     unit_steps = 0
     for number, seen in enumerate(model.node_inputs()):
         if unit_steps > MOST_UNIT_STEPS:
@@ -65,25 +63,30 @@ def of_onnx(
                 f"Only the first {number:,} calls were run, to keep the traces within memory."
             )
             break
-        for name, (x, h0, counts) in seen.items():
-            traces[name].append(model.layers[name].trace(x, h0, counts))
+        for name, layer, arguments in seen:
+            traces.setdefault(name, []).append(layer.trace(**arguments))
+            owners.setdefault(name, []).append(number)
             unit_steps += traces[name][-1]["state"].size
     found.notes += model.notes
-    if idle := sum(not calls for calls in traces.values()):
+    if not traces:
+        raise InputError(
+            "No GRU, LSTM or RNN node of this model runs on this input, so it has no gates to look "
+            "at. A cell that is spelled out in operators cannot be inspected."
+        )
+    if (idle := len(known) - len(traces)) > 0:
         found.notes.append(
-            f"{idle} of its {len(traces)} recurrent nodes are in branches that this input does not "
+            f"{idle} of its {len(known)} recurrent nodes are in branches that this input does not "
             "take, and are left out."
         )
     for name, calls in traces.items():
-        if calls:
-            trace, numbers = joined(calls)
-            if lengths is not None:
-                trace = _within(trace, lengths, name)
-            inputs = annotations.fit(
-                trace._origin.x, trace.mask, numbers if model.streams else None
-            )
-            rerun = _NodeRerun(model, name, trace.mask.size, f"the output “{model.main_output}”")
-            found.subjects.append(Subject(name, trace, inputs, rerun))
+        trace, numbers = joined(calls)
+        if numbers is not None:
+            numbers = np.array(owners[name])[numbers]
+        if lengths is not None:
+            trace = _within(trace, lengths, name)
+        inputs = annotations.fit(trace._origin.x, trace.mask, numbers if model.streams else None)
+        rerun = _NodeRerun(model, name, trace.mask.size, f"the output “{model.main_output}”")
+        found.subjects.append(Subject(name, trace, inputs, rerun))
     return found
 
 

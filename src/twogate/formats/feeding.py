@@ -1,4 +1,4 @@
-"""Turns a user's arrays into the calls of an ONNX model, which may stream and carry states."""
+"""Turns a user's arrays into the calls of a whole model, which may stream and carry states."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,7 +6,6 @@ from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 
 from twogate.core.arrays import Array, numbers
 from twogate.errors import InputError
@@ -18,15 +17,6 @@ class Port(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...] | None  # a free size is its name, or ""
-
-    @classmethod
-    def of(cls, value: onnx.ValueInfoProto) -> "Port":
-        tensor = value.type.tensor_type
-        if not tensor.elem_type:
-            raise InputError(f"The model's input {value.name} is no tensor. Use --layer.")
-        sizes = tuple(d.dim_value if d.dim_value > 0 else d.dim_param for d in tensor.shape.dim)
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-        return cls(value.name, dtype, sizes if tensor.HasField("shape") else None)
 
     def takes(self, shape: Sequence[int]) -> bool:
         return self.shape is None or (len(shape) == len(self.shape) and not self.misfits(shape))
@@ -99,10 +89,16 @@ class Feeds:
                 for port in missing
             }
 
-    def find_states(self, first: Mapping[str, Array], outputs: Mapping[str, Array]) -> str:
-        """Pair each state with the output of its shape and nearest name. Return the main output."""
+    def find_states(
+        self,
+        first: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+        states: Mapping[str, str] | None,
+    ) -> str:
+        """Carry the `states`; if unknown, pair by shape and name. Return the main output."""
         once = [n for n in first if n not in self._given or len(self._given[n]) < self.count]
         main = next(iter(outputs))
+        self._carried = {name: output for name, output in (states or {}).items() if name in once}
         pairs = [
             (SequenceMatcher(None, name, output).ratio(), name, output)
             for name in once
@@ -111,7 +107,7 @@ class Feeds:
             and (output != main or name in output or len(outputs) == len(once))
             and (name not in self._given or first[name].size > 1 or name in output)
         ]
-        for _, name, output in sorted(pairs, key=lambda pair: -pair[0]):
+        for _, name, output in sorted(pairs if states is None else [], key=lambda pair: -pair[0]):
             if name not in self._carried and output not in self._carried.values():
                 self._carried[name] = output
         for name in once:
@@ -144,7 +140,8 @@ class Feeds:
     ) -> dict[str, Array]:
         """The call of this number, after one that was fed `before` and gave `outputs`."""
         fresh = {name: calls[number] for name, calls in self._given.items() if len(calls) > 1}
-        return {**before, **fresh, **{name: outputs[out] for name, out in self._carried.items()}}
+        carried = {n: outputs[out].reshape(before[n].shape) for n, out in self._carried.items()}
+        return {**before, **fresh, **carried}
 
     def _lacking(self, port: Port) -> InputError:
         return InputError(
