@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from twogate import _pickles  # noqa: F401  (first, so that it sees the other modules imported)
 from twogate.core.chain import Chain
 from twogate.core.engine import set_num_threads
 from twogate.core.layers import GRU, LSTM, RNN

@@ -53,6 +53,13 @@ def to_bytes(model: Stored) -> bytes:
     return safetensors.numpy.save(tensors, {METADATA_KEY: text})
 
 
+def from_bytes(content: bytes) -> Stored:
+    """Undo `to_bytes`, for content that needs none of `read`'s care for damage."""
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    description = json.loads(header["__metadata__"][METADATA_KEY])
+    return restore(description, safetensors.numpy.load(content))
+
+
 def describe(model: Stored) -> tuple[str, Tensors]:
     """The model as JSON and named arrays."""
     tensors: Tensors = {}

@@ -3,6 +3,7 @@
 import importlib
 
 from twogate.errors import FileError
+from twogate.formats import native
 from twogate.formats.native import StoredTask
 from twogate.tasks.base import TaskModel
 from twogate.training.options import TrainingOptions
@@ -31,3 +32,10 @@ def restore(stored: StoredTask) -> TaskModel:
         raise FileError(
             f"The {stored.task} model's settings are damaged ({error}). Copy or train it again."
         ) from error
+
+
+def from_bytes(content: bytes) -> TaskModel:
+    """Rebuild a trained task from the whole content of its model file."""
+    stored = native.from_bytes(content)
+    assert isinstance(stored, StoredTask)
+    return restore(stored)

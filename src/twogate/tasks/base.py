@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 from numpy.typing import ArrayLike
 
 from twogate._files import StrPath
+from twogate._pickles import load_model
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.core.chain_stream import ChainStream
-from twogate.formats.native import StoredTask
+from twogate.formats.native import StoredTask, to_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -88,6 +89,13 @@ class TaskModel(ABC):
     @abstractmethod
     def _from_stored(cls, stored: StoredTask) -> Self:
         """Undo `_to_stored`. Damaged settings raise ValueError, TypeError or LookupError."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as a model file, whose format is stable. Users may add anything to a report."""
+        stored = self._to_stored()
+        content = to_bytes(replace(stored, settings=stored.settings | {"report": {}}))
+        own = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return load_model, (content,), {name: own[name] for name in own.keys() - {"chain"}}
 
 
 class ChainModel(TaskModel):

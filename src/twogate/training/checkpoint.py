@@ -21,6 +21,7 @@ Json = dict[str, Any]
 class Checkpoint:
     identity: Json  # the task, its options, and a digest of each table: these must not change
     setting: Json  # threads, ranks and the like: these may, at the cost of other rounding
+    method: int = 1  # the version of the task's training method; the first release stored none
     histories: list[Json] = field(default_factory=list)  # one for each network begun
     records: list[Json] = field(default_factory=list)  # the log so far
     tensors: dict[str, Tensor] = field(default_factory=dict)  # named "<network's number>.<name>"
@@ -43,7 +44,8 @@ class Checkpoint:
                     f"{VERSION}. Upgrade twogate."
                 )
             kinds = {"identity": dict, "setting": dict, "histories": list, "records": list}
-            return cls(**{k: kind(described[k]) for k, kind in kinds.items()}, tensors=tensors)
+            values = {name: kind(described[name]) for name, kind in kinds.items()}
+            return cls(**values, method=int(described.get("method", 1)), tensors=tensors)
         except (safetensors.SafetensorError, ValueError, LookupError, TypeError) as error:
             raise damaged(path, error) from error
 

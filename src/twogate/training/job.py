@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -102,8 +102,12 @@ class Job:
             history, own = run.snapshot()
             histories.append(history)
             tensors |= {f"{number}.{name}": tensor for name, tensor in own.items()}
-        saved = Checkpoint(
-            self.start.identity, _setting(self.team), histories, self._records, tensors
+        saved = replace(
+            self.start,
+            setting=_setting(self.team),
+            histories=histories,
+            records=self._records,
+            tensors=tensors,
         )
         try:
             write_bytes(self.path, saved.to_bytes())
