@@ -42,8 +42,8 @@ def to_torch(model: Model) -> Any:
         return torch_writer.to_module(network)
 
 
-def from_keras(model: Any) -> Recurrent | Chain:
-    """Return a layer for a built recurrent layer or cell, and a chain for a model.
+def from_keras(model: Any) -> Recurrent | Chain | Graph:
+    """Return a layer for a built recurrent layer or cell; for a model, a chain or else a graph.
 
     A layer returns all of its outputs, aligned with the input's time, whatever Keras's
     `return_sequences` and `go_backwards`. A Bidirectional that does not concatenate is a chain.

@@ -31,6 +31,7 @@ class Source(ABC):
     inputs: dict[str, Declared]
     outputs: list[str]
     notes: list[str]
+    stateful: frozenset[str] = frozenset()  # the recurrent layers that a stream always carries
 
     @abstractmethod
     def trace(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:

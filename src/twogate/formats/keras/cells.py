@@ -11,7 +11,7 @@ from twogate.errors import ConversionError
 from twogate.formats import gates
 from twogate.formats.containers import real_weights
 from twogate.formats.contents import Found, settle
-from twogate.formats.keras.tree import CELL_KINDS, UNDESCRIBED, Node
+from twogate.formats.keras.tree import CELL_KINDS, UNDESCRIBED, Node, is_kerass
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class Version:
         return 0.2 if self.number < (3,) else DEFAULT_SLOPE
 
     @property
+    def drops_masks(self) -> bool:
+        """Whether recurrent and TimeDistributed layers fail to hand a mask on."""
+        return self.number == (3, 16, 0)
+
+    @property
     def standalone(self) -> bool:
         """Whether it is from before Keras became part of TensorFlow."""
         return self.number < (2, 4) and "tf" not in self.text
@@ -41,8 +46,7 @@ def function_name(value: object) -> str:
         return str(value or "linear")
     if value.get("class_name") != "function":
         return f"{value.get('class_name')} layer"
-    own = str(value.get("module")).startswith(("keras", "tensorflow", "tf_keras"))
-    return str(value["config"]) if own else f"custom {value['config']}"
+    return str(value["config"]) if is_kerass(value.get("module")) else f"custom {value['config']}"
 
 
 def is_recurrent(node: Node) -> bool:

@@ -1,12 +1,9 @@
 """A Keras model as a chain that gives its numbers, at padded steps too."""
 
-import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from twogate.core.arrays import Array
 from twogate.core.branches import Sum, output_form_of
 from twogate.core.chain import Chain
 from twogate.core.mask_stages import Hold, Masking, Unmask
@@ -14,10 +11,9 @@ from twogate.core.recurrent import Recurrent
 from twogate.core.stages import FUNCTIONS, Activation, Dense, Embedding, Form, Merge, Scale, Stage
 from twogate.core.time_stages import Flatten, Flip, Last, Pool, Recurrence, TimeStage
 from twogate.errors import ConversionError
-from twogate.formats.containers import real_weights
 from twogate.formats.keras.cells import Version, function_name
 from twogate.formats.keras.graph import MASK_OPERATIONS, Graph, call_of
-from twogate.formats.keras.tree import MODELS, Node
+from twogate.formats.keras.tree import MODELS, Node, checked_weights
 
 MERGE_MODES = {"sum": "sum", "mul": "product", "ave": "mean"}
 _MOST_VISITS = 10_000
@@ -73,17 +69,13 @@ class ChainBuilder:
         chain = Chain(_without_unseen_holds(self._stages))
         if self._shape and len(self._shape) != 3 - chain.takes_tokens:
             raise ConversionError(f"its input has shape {tuple(self._shape)}, not a sequence's")
-        if self._differs_from_3_16 and self._version.number == (3, 16, 0):
+        if self._differs_from_3_16 and self._version.drops_masks:
             self._notes.append(
                 "padding is skipped in every layer, as Keras documents; Keras 3.16.0 itself "
                 "drops the mask after a recurrent or TimeDistributed layer, and so differs on "
                 "padded rows"
             )
-        if any(re.search(r"float16'|float8", repr(n.config.get("dtype"))) for n in model.walk()):
-            self._notes.append(
-                "Keras runs it in 16 bits or fewer and twogate in float32, so the outputs differ "
-                "by Keras's rounding"
-            )
+        chain._steps = self._shape[1] if self._shape else None
         return chain
 
     def _check_kinds(self, node: Node) -> None:
@@ -194,7 +186,9 @@ class ChainBuilder:
             self._add(Masking(value))
         else:
             value = 0 if node.config.get("mask_zero") else None
-            (table,) = _weights(node, [(node.config["input_dim"], node.config["output_dim"])])
+            (table,) = checked_weights(
+                node, [(node.config["input_dim"], node.config["output_dim"])]
+            )
             self._add(Embedding(table, mask_zero=value is not None))
         if value is not None:
             self._mask, self._mask_attached = (names, value), True
@@ -256,7 +250,7 @@ class ChainBuilder:
             raise _in_the_way(node, f" along axis {config['axis']}")
         if kind == "Dense":
             shapes = [(None, config["units"]), (config["units"],)][: 1 + config["use_bias"]]
-            kernel, *bias = _weights(node, shapes)
+            kernel, *bias = checked_weights(node, shapes)
             return [Dense(kernel.T, *bias), *self._activation(node)]
         if kind == "Activation":
             return self._activation(node)
@@ -285,19 +279,6 @@ class ChainBuilder:
         return [Activation(name, slopes.get(name))]
 
 
-def _weights(node: Node, shapes: Sequence[tuple[Any, ...]]) -> list[Array]:
-    """Its arrays, checked against the shapes that its configuration implies; None is any size."""
-    arrays = [real_weights(array(), node.name) for array in node.arrays]
-    fits = len(arrays) == len(shapes) and all(
-        a.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, a.shape, strict=True))
-        for a, shape in zip(arrays, shapes, strict=True)
-    )
-    if not fits:
-        found = [array.shape for array in arrays]
-        raise ValueError(f"the weights of {node.name}, {found}, do not fit its {node.kind} layer")
-    return arrays
-
-
 def _normalisation(node: Node) -> Scale:
     config = node.config
     if node.kind == "Normalization":
@@ -309,7 +290,9 @@ def _normalisation(node: Node) -> Scale:
         return Scale(mean, 1 / np.maximum(np.sqrt(variance), 1e-7), np.zeros_like(mean))
     if config.get("renorm"):
         raise _in_the_way(node, " with renorm=True")
-    *learned, mean, variance = _weights(node, [(None,)] * (2 + config["scale"] + config["center"]))
+    *learned, mean, variance = checked_weights(
+        node, [(None,)] * (2 + config["scale"] + config["center"])
+    )
     gamma = learned[0] if config["scale"] else 1
     beta = learned[-1] if config["center"] else np.zeros_like(mean)
     return Scale(mean, gamma / np.sqrt(variance + config["epsilon"]), beta)

@@ -1,8 +1,9 @@
-"""The connections of a Keras functional model, in either of the two ways they are written."""
+"""A Keras functional model of one input and one output, as the paths that a chain can follow."""
 
 from typing import Any, NamedTuple
 
 from twogate.errors import ConversionError
+from twogate.formats.keras.calls import Ref, calls_of, ends_of, leaves
 from twogate.formats.keras.tree import Node
 
 MASK_OPERATIONS = ("NotEqual", "Any")
@@ -14,42 +15,26 @@ class Call(NamedTuple):
     mask: str | None  # the operation whose result is passed as its mask
 
 
-def _histories(value: Any) -> list[Any]:
-    """The [layer, call, output] of each tensor in an argument."""
-    if isinstance(value, dict):
-        if value.get("class_name") == "__keras_tensor__":
-            return [value["config"]["keras_history"]]
-        value = list(value.values())
-    if not isinstance(value, list | tuple):
-        return []
-    if len(value) in (3, 4) and isinstance(value[0], str) and isinstance(value[1], int):
-        return [value]
-    return [history for item in value for history in _histories(item)]
-
-
 def sources(value: Any) -> list[str]:
-    histories = _histories(value)
-    for name, _, output, *_ in histories:
-        if output:
-            raise ConversionError(f"the state or second output of {name} is used")
-    return [history[0] for history in histories]
+    tensors = [leaf for leaf in leaves(value) if leaf is not None]
+    for tensor in tensors:
+        if not isinstance(tensor, Ref):
+            raise ConversionError("a layer is given a constant")
+        if tensor.output:
+            raise ConversionError(f"the state or second output of {tensor.layer} is used")
+    return [tensor.layer for tensor in tensors]
 
 
 def call_of(node: Node) -> Call:
     if len(node.calls) != 1:
         raise ConversionError(f"its layer {node.name} is used {len(node.calls)} times")
-    (call,) = node.calls
-    if isinstance(call, dict):
-        arguments, keywords = list(call["args"]), dict(call["kwargs"])
-    else:
-        arguments, first = [call], _histories(call)[0]
-        keywords = dict(first[3]) if len(first) > 3 else {}
+    ((arguments, keywords),) = calls_of(node)
     mask = sources(keywords.pop("mask", None))
     if keywords.pop("training", None):
         raise ConversionError(f"its layer {node.name} is always called with training=True")
     if used := [name for name, value in keywords.items() if value is not None]:
         raise ConversionError(f"its layer {node.name} is called with {used[0]}=")
-    inputs = sources(arguments)
+    inputs = sources(arguments[:1] if node.kind == "NotEqual" else arguments)
     if len(inputs) > 1 and node.kind != "Add":
         raise ConversionError(f"its layer {node.name} takes {len(inputs)} inputs, or a state")
     return Call(inputs, arguments[1:], mask[0] if mask else None)
@@ -58,7 +43,7 @@ def call_of(node: Node) -> Call:
 class Graph:
     def __init__(self, model: Node) -> None:
         self.nodes = {node.name: node for node in model.children}
-        inputs, outputs = (sources(model.config[f"{end}_layers"]) for end in ("input", "output"))
+        inputs, outputs = (sources(ends_of(model, end)) for end in ("input", "output"))
         if len(inputs) != 1 or len(outputs) != 1:
             raise ConversionError(
                 f"a chain has one input and one output, and it goes from {', '.join(inputs)} "

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 from collections.abc import Mapping
 from functools import cache, partial
@@ -13,7 +14,7 @@ import h5py
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError, FileError, InputError
-from twogate.formats.contents import Contents, Found
+from twogate.formats.contents import Contents, Found, cause_of
 from twogate.formats.keras import cells, tree
 from twogate.formats.keras.cells import Version
 from twogate.formats.keras.chains import ChainBuilder
@@ -21,6 +22,8 @@ from twogate.formats.keras.stores import Hdf5, LegacyStore, LiveStore, TreeStore
 from twogate.formats.keras.tree import UNDESCRIBED, Node, Store
 from twogate.formats.limits import MOST_JSON_BYTES, Budget
 from twogate.formats.native import Json
+from twogate.graph.model import Graph
+from twogate.graph.source import Source
 
 
 def read(path: Path, given: Mapping[str, Any]) -> Contents:
@@ -62,19 +65,40 @@ def _contents(
     root = (
         Node("weights", "", children=store.discover()) if spec is None else tree.build(spec, store)
     )
+    tree.hold_weights(root)
     contents = Contents(format=f"Keras {version.text or 'weights'}")
     names: dict[int, list[str]] = {}
     _add_layers(root, contents, names, version, given)
 
-    def whole() -> Chain:
+    halves = any(re.search(r"float16'|float8", repr(n.config.get("dtype"))) for n in root.walk())
+    rounding = [
+        "Keras runs it in 16 bits or fewer and twogate in float32, so the outputs differ "
+        "by Keras's rounding"
+    ] * halves
+
+    def layers() -> dict[int, dict[str, Recurrent]]:
+        read = contents.layers
+        return {key: {n: read[n].layer for n in own if n in read} for key, own in names.items()}
+
+    def chain() -> Chain:
         if not contents.layers:
             raise ConversionError("it describes no GRU, LSTM or SimpleRNN of Keras")
         if spec is None:
             raise ConversionError("it holds weights alone, and not how the layers are connected")
-        layers = {key: [contents.layers[name].layer for name in own] for key, own in names.items()}
-        return ChainBuilder(layers, version, contents.notes).build(root)
+        stacks, notes = {key: list(own.values()) for key, own in layers().items()}, list(rounding)
+        built = ChainBuilder(stacks, version, notes).build(root)
+        contents.notes += notes
+        return built
 
-    contents.set_model(whole)
+    def source() -> Source:
+        from twogate.formats.keras.translation.model import source_of
+
+        refused = [f"{name}, since {reason}" for name, reason in contents.refused.items()]
+        translated = source_of(root, layers(), version, refused)
+        translated.notes += rounding
+        return translated
+
+    contents.set_model(chain, None if spec is None else source)
     return contents
 
 
@@ -115,8 +139,8 @@ def _add_layers(
         names[id(node)] = [contents.add(node.name + end, reader) for end, reader in pairs]
 
 
-def from_live(model: Any) -> tuple[Recurrent | Chain, list[str]]:
-    """A recurrent layer or cell as a layer, anything else as a chain; and notes."""
+def from_live(model: Any) -> tuple[Recurrent | Chain | Graph, list[str]]:
+    """A recurrent layer or cell as a layer, anything else as a chain or a graph; and notes."""
     bases = [base.__module__.partition(".")[0] for base in type(model).__mro__]
     package = next((name for name in bases if name in ("keras", "tf_keras")), None)
     if package is None or not hasattr(model, "get_weights"):
@@ -130,10 +154,18 @@ def from_live(model: Any) -> tuple[Recurrent | Chain, list[str]]:
     spec = {"class_name": type(model).__name__, "module": type(model).__module__, "config": config}
     contents = _contents(spec, LiveStore(model), Version(__import__(package).__version__), {})
     if not isinstance(contents.model, Chain):
-        raise ConversionError(
-            f"Cannot convert the {type(model).__name__} {model.name} whole: {contents.obstacle}. "
-            "Pass its recurrent layers one at a time."
-        )
+        assert contents.source is not None
+        try:
+            graph = Graph(contents.source())
+        except (ConversionError, ValueError, LookupError) as error:
+            reason = (
+                str(error).rstrip(".") if isinstance(error, ConversionError) else cause_of(error)
+            )
+            raise ConversionError(
+                f"Cannot convert the {type(model).__name__} {model.name} whole: {reason}. "
+                "Pass its recurrent layers one at a time."
+            ) from error
+        return graph, graph._notes()
     lone = spec["class_name"] not in tree.MODELS and len(contents.layers) == 1
     if not lone or config.get("merge_mode", "concat") != "concat":
         return contents.model, contents.notes

@@ -227,3 +227,6 @@ class LiveStore(Store):
 
     def discover(self) -> list[Node]:
         return []
+
+    def module(self) -> str | None:
+        return None if self._layer is None else type(self._layer).__module__

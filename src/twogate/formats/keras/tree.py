@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from twogate.core.arrays import Array
+from twogate.formats.containers import real_weights
 from twogate.formats.native import Json
 
 MODELS = ("Sequential", "Functional", "Model")
@@ -24,7 +27,11 @@ CELL_KINDS = {
 }
 UNDESCRIBED = "recurrent weights"  # the kind of a node that no configuration describes
 _MOST_DEPTH = 16
-_WITH_WEIGHTS = ("Dense", "Embedding", "BatchNormalization", "Normalization")
+_WITH_WEIGHTS = re.compile(
+    r"(Einsum)?Dense|Embedding|PReLU|(Batch|Layer|Group|RMS)?Normalization|(Additive)?Attention"
+    r"|(Depthwise|Separable)?Conv[123]D(Transpose)?"
+)
+_PROJECTIONS = ("query", "key", "value", "output")  # of a MultiHeadAttention
 
 Lazy = Callable[[], Array]
 
@@ -37,6 +44,7 @@ class Node:
     arrays: Sequence[Lazy] = ()
     children: Sequence["Node"] = ()
     calls: Sequence[Any] = ()  # in a functional model, its inbound nodes
+    operation: bool = False  # one of keras.ops, some of which have the name of a layer
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -62,6 +70,10 @@ class Store(ABC):
     def discover(self) -> list[Node]:
         """The recurrent layers within, going by the weights alone."""
 
+    def module(self) -> str | None:
+        """Where the layer's class is defined, if the store knows better than the configuration."""
+        return None
+
 
 def group_names(classes: Sequence[str]) -> list[str]:
     """How Keras 3 names weights: by class in snake case and a count, not by the layer's name."""
@@ -73,6 +85,11 @@ def group_names(classes: Sequence[str]) -> list[str]:
         names.append(f"{stem}_{counts[stem]}" if counts[stem] else stem)
         counts[stem] += 1
     return names
+
+
+def is_kerass(module: object) -> bool:
+    """Whether a module is Keras's own, and not a user's or an add-on's, such as keras_hub."""
+    return str(module).partition(".")[0] in ("keras", "tf_keras", "tensorflow")
 
 
 def name_of(spec: Json) -> str:
@@ -88,9 +105,16 @@ def build(spec: Json, store: Store, depth: int = 0) -> Node:
     kind, config = spec["class_name"], spec["config"]
     if isinstance(config, list):  # a Sequential of Keras 2.0 and 2.1
         config = {"layers": config}
-    if not (spec.get("module", "keras") or "").startswith(("keras", "tf_keras", "tensorflow")):
+    kind = re.sub(r"(?<=BatchNormalization)V[12]$", "", kind)  # TensorFlow 1.13 and 2.0
+    module = store.module() or spec.get("module", "keras")
+    if not is_kerass(module) or ">" in str(spec.get("registered_name")):
         kind = f"custom {kind}"
     node = Node(kind, name_of(spec), config, calls=spec.get("inbound_nodes", ()))
+    if "module" in spec:
+        node.operation = bool(re.match(r"keras\.src\.(ops|activations)\.", str(spec["module"])))
+    else:  # a .h5 file names no modules
+        in_keras_3 = any(isinstance(call, dict) and "args" in call for call in node.calls)
+        node.operation = in_keras_3 and "trainable" not in config and "Dropout" not in kind
 
     def members(role: str) -> list[Node]:
         stores = store.members(role, config[role])
@@ -114,8 +138,53 @@ def build(spec: Json, store: Store, depth: int = 0) -> Node:
         ]
     elif kind in CELL_KINDS:
         node.arrays = (store if kind.endswith("Cell") else store.part("cell")).arrays()
-    elif kind in _WITH_WEIGHTS:
+    elif _WITH_WEIGHTS.fullmatch(kind):
         node.arrays = store.arrays()
+    elif kind == "MultiHeadAttention":
+        parts = (f"{lead}{role}_dense" for lead in ("", "_") for role in _PROJECTIONS)
+        node.arrays = store.arrays() or [a for part in parts for a in store.part(part).arrays()]
     else:
         node.children = store.discover()
     return node
+
+
+def _read_now(read: Lazy) -> Lazy:
+    """A failure is put off until the array is wanted, as it may never be."""
+    try:
+        return partial(np.asarray, read())
+    except Exception as error:
+        return partial(_raise, error)
+
+
+def _raise(error: Exception) -> Array:
+    raise error
+
+
+def hold_weights(root: Node) -> None:
+    """Read every layer's weights, so that they outlive the file.
+
+    A layer that several nested models use is described in each, but may be stored only once.
+    """
+    for node in root.walk():
+        node.arrays = list(map(_read_now, node.arrays))
+    stored = {(node.kind, node.name): node for node in root.walk() if node.arrays}
+    for node in root.walk():
+        if not node.arrays and (twin := stored.get((node.kind, node.name))):
+            node.arrays = twin.arrays
+
+
+def checked_weights(node: Node, shapes: Sequence[tuple[Any, ...] | None]) -> list[Array]:
+    """Its arrays, checked against the shapes that its configuration implies; None is any."""
+    arrays = [real_weights(array(), node.name) for array in node.arrays]
+    fits = len(arrays) == len(shapes) and all(
+        shape is None
+        or (
+            a.ndim == len(shape)
+            and all(n in (None, m) for n, m in zip(shape, a.shape, strict=True))
+        )
+        for a, shape in zip(arrays, shapes, strict=True)
+    )
+    if not fits:
+        found = [array.shape for array in arrays]
+        raise ValueError(f"the weights of {node.name}, {found}, do not fit its {node.kind} layer")
+    return arrays

@@ -17,6 +17,7 @@ from twogate.graph.source import Declared, Source
 from twogate.graph.tensor import Spend, Tensor, folding_budget
 
 NEWEST_OPSET = 29  # a later one may give an operator another meaning
+STATEFUL = "twogate.stateful"  # the metadata that lists the `stateful` nodes, one to a line
 
 
 class OnnxSource(Source):
@@ -53,6 +54,8 @@ class OnnxSource(Source):
             raise ConversionError(f"nothing in it defines {min(self._block.captured)!r}")
         if not self.outputs:
             raise ConversionError("it has no outputs")
+        listed = (entry.value for entry in model.metadata_props if entry.key == STATEFUL)
+        self.stateful = frozenset(next(listed, "").splitlines())
         self.notes = [
             f"its {name} numbers are widened, and all is computed in float32"
             for name in sorted(preparer.widened)

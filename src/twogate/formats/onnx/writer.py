@@ -19,7 +19,7 @@ from twogate.formats.onnx.builder import Builder, Shape
 from twogate.formats.onnx.chains import ACTIVATION_OPERATORS
 
 _MOST_BYTES = 2**31 - 2**20  # of a protocol buffer, less room for the nodes
-_END = 2**62
+END = 2**62
 _FUNCTIONS = {"linear": "Affine", **ACTIVATION_OPERATORS}
 
 
@@ -144,7 +144,7 @@ class _Writer:
         return self._op("Where", signal.mask, signal.values, 0.0) if signal.mask else signal.values
 
     def _flipped(self, x: str) -> str:
-        return self._op("Slice", x, [-1], [-_END], [1], [-1])
+        return flipped(self._op, x, 1)
 
     def _spliced(self, pair: list[str], backward: int) -> str:
         """The first, with its final `backward` features from the second."""
@@ -152,7 +152,7 @@ class _Writer:
             return pair[0]
         ahead = self._op("Slice", pair[0], [0], [-backward], [-1])
         return self._op(
-            "Concat", ahead, self._op("Slice", pair[1], [-backward], [_END], [-1]), axis=-1
+            "Concat", ahead, self._op("Slice", pair[1], [-backward], [END], [-1]), axis=-1
         )
 
     def _count(self, mask: str) -> str:
@@ -218,7 +218,7 @@ class _Writer:
         for index, (layer, projection) in enumerate(rewrites.single_layers(stack)):
             bounds = ([index * directions], [(index + 1) * directions])
             states = [op("Slice", s, *bounds) if stack.num_layers > 1 else s for s in initial]
-            x, *final = self._node(layer, x, lengths, states)
+            x, *final = recurrent_node(op, layer, x, lengths, states, bool(states))
             finals.append(final)
             x = op("MatMul", x, projection.weight.T) if projection else x
         for part, start, ends in zip(parts, initial, zip(*finals, strict=True), strict=True):
@@ -235,31 +235,47 @@ class _Writer:
         # Not every runtime zeroes skipped steps.
         return _Signal(self._zeroed(_Signal(y, mask)), mask, gaps, before)
 
-    def _node(self, layer: Recurrent, x: str, lengths: str, states: list[str]) -> list[str]:
-        """One standard node on (time, batch, features), in float32: runtimes have no other."""
-        op, cell = self._op, cell_of(layer)
-        ordered = [to_order(cell.kind, ONNX_ORDER[cell.kind], w) for w in weights_of(layer)[0]]
-        w, r, *biases = map(np.stack, zip(*ordered, strict=True))
-        arrays = [op.constant(a, np.float32) for a in (w, r, np.hstack(biases))[: 2 + layer.bias]]
-        settings: dict[str, Any] = {"hidden_size": layer.hidden_size}
-        if layer.bidirectional or cell.reverse:
-            settings["direction"] = "reverse" if cell.reverse else "bidirectional"
-        if cell.kind == "gru":
-            settings["linear_before_reset"] = int(cell.reset_after)
-        if cell.activation != "tanh" or cell.gate_slope:
-            gates = [] if cell.kind == "rnn" else [cell.gate_activation]
-            names = (gates + [cell.activation] * cell.state_count) * len(ordered)
-            settings["activations"] = [_FUNCTIONS[name] for name in names]
-            parameters = {"hard_sigmoid": (cell.gate_slope, 0.5), "linear": (1.0, 0.0)}
-            if pairs := [parameters[name] for name in names if name in parameters]:
-                settings["activation_alpha"], settings["activation_beta"] = zip(*pairs, strict=True)
-        wide = op.dtype == np.float64
-        inputs = [op.cast(x, np.float32) if wide else x, *[*arrays, ""][:3], lengths, *states]
-        while not inputs[-1]:
-            inputs.pop()
-        y, *final = op.node(cell.kind.upper(), inputs, 1 + len(states), **settings)
-        if layer.bidirectional:
-            y = op("Reshape", op("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, layer.output_size])
-        else:
-            y = op("Squeeze", y, [1])
-        return [op.cast(y, np.float64) if wide else y, *final]
+
+def flipped(op: Builder, x: str, axis: int) -> str:
+    return op("Slice", x, [-1], [-END], [axis], [-1])
+
+
+def recurrent_node(
+    op: Builder,
+    layer: Recurrent,
+    x: str,
+    lengths: str,
+    states: list[str],
+    finals: bool,
+    name: str = "",
+) -> list[str]:
+    """One standard node on (time, batch, features), in float32: runtimes have no other.
+
+    Returns y and, if `finals`, the final states (directions, batch, hidden).
+    """
+    cell = cell_of(layer)
+    ordered = [to_order(cell.kind, ONNX_ORDER[cell.kind], w) for w in weights_of(layer)[0]]
+    w, r, *biases = map(np.stack, zip(*ordered, strict=True))
+    arrays = [op.constant(a, np.float32) for a in (w, r, np.hstack(biases))[: 2 + layer.bias]]
+    settings: dict[str, Any] = {"hidden_size": layer.hidden_size}
+    if layer.bidirectional or cell.reverse:
+        settings["direction"] = "reverse" if cell.reverse else "bidirectional"
+    if cell.kind == "gru":
+        settings["linear_before_reset"] = int(cell.reset_after)
+    if cell.activation != "tanh" or cell.gate_slope:
+        gates = [] if cell.kind == "rnn" else [cell.gate_activation]
+        names = (gates + [cell.activation] * cell.state_count) * len(ordered)
+        settings["activations"] = [_FUNCTIONS[name] for name in names]
+        parameters = {"hard_sigmoid": (cell.gate_slope, 0.5), "linear": (1.0, 0.0)}
+        if pairs := [parameters[name] for name in names if name in parameters]:
+            settings["activation_alpha"], settings["activation_beta"] = zip(*pairs, strict=True)
+    wide = op.dtype == np.float64
+    inputs = [op.cast(x, np.float32) if wide else x, *[*arrays, ""][:3], lengths, *states]
+    while not inputs[-1]:
+        inputs.pop()
+    y, *final = op.node(cell.kind.upper(), inputs, 1 + cell.state_count * finals, name, **settings)
+    if layer.bidirectional:
+        y = op("Reshape", op("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, layer.output_size])
+    else:
+        y = op("Squeeze", y, [1])
+    return [op.cast(y, np.float64) if wide else y, *final]
