@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -12,12 +13,12 @@ from twogate.core.arrays import Array
 from twogate.core.notes import printable, say
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError, InputError
-from twogate.graph import moves, sizes
+from twogate.graph import carry, moves, sizes
 from twogate.graph import states as pairs
 from twogate.graph.primitives import Loop, Recur, Shape
 from twogate.graph.program import Program
 from twogate.graph.sizes import FreeSizes, Shapes, listed
-from twogate.graph.source import Source
+from twogate.graph.source import NeedsValueError, Source
 from twogate.graph.stream import GraphStream, check_count, results
 from twogate.graph.tensor import Node
 from twogate.graph.tracer import Tracer
@@ -86,6 +87,8 @@ class Graph:
             for shapes in choices:
                 try:
                     program = self._traced_on_trial(shapes)
+                except NeedsValueError as error:
+                    raise ConversionError(f"{error}, which only --constant can give") from error
                 except ConversionError as error:
                     failures.append(str(error).rstrip("."))
                     continue
@@ -99,7 +102,8 @@ class Graph:
         self._failure = failures[0] if failures else "its file does not give every input's axes"
         programs = list(islice(traced(self._free.trials()), 2))
         # What fails in the same words at every size is no matter of size.
-        always = len(set(failures)) == 1 or (failures and not self._free.free)
+        causes = {failure.rpartition(": ")[2] for failure in failures}
+        always = len(causes) == 1 or (failures and not self._free.free)
         if always and not programs and not self._tracer.switches:
             raise ConversionError(self._failure)
         return programs
@@ -209,13 +213,26 @@ class Graph:
         if self._failure or self._pairing.doubts:
             question = self._size_question() if self._failure else self._pairing.question()
             raise ConversionError(printable(f"Cannot stream, compile or export yet: {question}."))
+        stepper, notes = self._carrying
+        if stepper is not self:
+            return stepper._stepped()[0], self._size_notes() + notes
         (program,) = self._programs
         outputs, states = dict(program.outputs), self.states
         for name, output in self.states.items():
             if len(states) == len(program.outputs) and output == next(iter(outputs)):
                 states[name] = f"{output}_state"  # a bare cell's state is also its result
             outputs[states[name]] = moves.reshape(outputs[output], program.inputs[name].shape)
-        return Program(program.inputs, outputs, states), self._size_notes()
+        return Program(program.inputs, outputs, states), self._size_notes() + notes
+
+    @cached_property
+    def _carrying(self) -> tuple["Graph", list[str]]:
+        """The graph that a step runs: this, or one with inputs for states that this hides."""
+        shapes = {name: x.shape for name, x in self._programs[0].inputs.items()}
+        options = (self._constants, shapes, self.states, self._trial_value)
+        source, notes = carry.carrying(self._source, *options)
+        if source is None:
+            return self, notes
+        return Graph(source, shapes, self._constants, self.states | source.states), notes
 
     def _size_notes(self) -> list[str]:
         if self._failure:

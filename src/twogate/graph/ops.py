@@ -1,8 +1,11 @@
 """Operations that compute, with NumPy's meanings. Wrong shapes raise ValueError."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -132,6 +135,34 @@ def _swapped(x: Tensor) -> Tensor:
     return transpose(x, [*range(x.ndim - 2), -1, -2])
 
 
+Scanned = tuple[list[Tensor], list[Tensor]]  # the final states, and the outputs of every step
+
+
+class Scan(NamedTuple):
+    """A recurrent node or a loop that is about to be traced, by `run` on its initial states."""
+
+    name: str
+    length: int
+    forward: bool
+    initial: Sequence[Tensor]
+    run: Callable[[Sequence[Tensor]], Scanned]
+
+
+_scanner: ContextVar[Callable[[Scan], Scanned]] = ContextVar(
+    "scanner", default=lambda scan: scan.run(scan.initial)
+)
+
+
+@contextmanager
+def scanning(scanner: Callable[[Scan], Scanned]) -> Iterator[None]:
+    """Within this, `scanner` runs each scan, and may start it from other states."""
+    token = _scanner.set(scanner)
+    try:
+        yield
+    finally:
+        _scanner.reset(token)
+
+
 def recur(
     layer: Recurrent,
     x: Tensor,
@@ -155,8 +186,15 @@ def recur(
     if mask and mask.value is not None and mask.value.all():
         mask = None
     results = [(shape, x.dtype) for shape in [(time, batch, layer.output_size), *shapes]]
-    inputs = [x, *parts, *([cast(mask, bool)] if mask else [])]
-    return apply(Recur(layer, mask is not None, name), inputs, *results)
+    masks = [cast(mask, bool)] if mask else []
+
+    def run(initial: Sequence[Tensor]) -> Scanned:
+        y, *final = apply(Recur(layer, bool(masks), name), [x, *initial, *masks], *results)
+        return final, [y]
+
+    forward = not (layer.bidirectional or layer.reverse)
+    final, (y,) = _scanner.get()(Scan(name, time, forward, parts, run))
+    return y, *final
 
 
 # Takes the carried values and a row of each scanned one; gives the next values and rows to stack.
@@ -170,6 +208,10 @@ def loop(
 
     The body may use any other tensor. What does not change from turn to turn is computed once.
     """
+    return _scanner.get()(Scan("", count, True, initial, partial(_loop, count, body, scanned)))
+
+
+def _loop(count: int, body: Body, scanned: Sequence[Tensor], initial: Sequence[Tensor]) -> Scanned:
     if any(x.shape[:1] != (count,) for x in scanned):
         raise ValueError(f"a loop of {count} turns cannot scan {list(scanned)}")
     if count == 1:

@@ -87,11 +87,12 @@ class GraphStream:
     def _advance(self, inputs: Sequence[Array]) -> list[Array]:
         """Run one step on checked inputs, and keep the next state."""
         given = dict(zip(self._inputs, inputs, strict=True)) | self._state
-        outputs = self._graph._run({name: given[name] for name in self._program.inputs})
-        named = dict(zip(self._graph._source.outputs, outputs, strict=True))
+        graph = self._graph._carrying[0]
+        outputs = graph._run({name: given[name] for name in self._program.inputs})
+        named = dict(zip(graph._source.outputs, outputs, strict=True))
         self._state = {
             name: named[output].reshape(self._states[name].shape).copy()
-            for name, output in self._graph.states.items()
+            for name, output in graph.states.items()
         }
         return [named[name] for name in self._outputs]
 
