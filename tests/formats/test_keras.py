@@ -235,21 +235,26 @@ class Scaled(L.GRU):
 
 
 @pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: L.GRU(3)(x, initial_state=L.GRU(3)(x)),
+        lambda x: L.GRU(3, return_state=True)(x)[1],
+        lambda x: L.GRU(3)(x, mask=keras.ops.any(keras.ops.not_equal(x, 0), -1)),
+        lambda x: L.Softmax(axis=1)(sequences()(x)),
+        lambda x: L.Bidirectional(L.GRU(3), backward_layer=L.LSTM(2, go_backwards=True))(x),
+        lambda x: (gru := sequences(units=3))(gru(x)),
+    ],
+)
+def test_what_is_nearly_a_chain_is_a_graph(build):
+    graph = tg.from_keras(model := functional(build))
+    assert isinstance(graph, tg.Graph)
+    close(graph(X), model(X))
+
+
+@pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda x: L.GRU(4)(L.Conv1D(3, 2)(x)), "Conv1D"),
-        (lambda x: L.Dense(2, "gelu")(L.GRU(4)(x)), "gelu"),
-        (lambda x: L.GRU(3)(x, initial_state=L.GRU(3)(x)), "state"),
-        (lambda x: L.GRU(3, return_state=True)(x)[1], "state or second output"),
-        (lambda x: [L.GRU(3)(x), L.Dense(1)(x)], "one output"),
         (lambda x: L.GRU(3)(L.Dropout(0.5)(x, training=True)), "training=True"),
-        (lambda x: L.GRU(3)(x, mask=keras.ops.any(keras.ops.not_equal(x, 1), -1)), "mask"),
-        (lambda x: L.Softmax(axis=1)(sequences()(x)), "axis 1"),
-        (
-            lambda x: L.Bidirectional(L.GRU(3), backward_layer=L.LSTM(2, go_backwards=True))(x),
-            "differ",
-        ),
-        (lambda x: (gru := sequences(units=3))(gru(x)), "used 2 times"),
         (lambda x: Scaled(3)(x), "Scaled"),
     ],
 )

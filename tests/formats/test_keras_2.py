@@ -34,6 +34,19 @@ def test_whole_models(name, suffix, folder):
     agrees(tg.load(folder / f"{name}.{suffix}"), folder, name)
 
 
+def graph_agrees(graph, path, tolerance=1e-5):
+    arrays, count = list(np.load(path).values()), len(graph.inputs)
+    for actual, expected in zip(graph(*arrays[:count]), arrays[count:], strict=True):
+        close(actual, expected, tolerance)
+
+
+@pytest.mark.parametrize(
+    "file", ["layers.h5", "layers.keras", "masks.h5", "masks.keras", "operations.h5"]
+)
+def test_graphs(file, folder):
+    graph_agrees(tg.load(folder / file), (folder / file).with_suffix(".npz"))
+
+
 @pytest.mark.parametrize("name", ["stacked", "pooled", "nested", "cells"])
 def test_weights_alone(name, folder):
     alone, whole = (tg.read_layers(folder / f"{name}.{suffix}") for suffix in ("hdf5", "h5"))
@@ -57,3 +70,4 @@ def test_real_models(folder, shared):
         agrees(tg.load(shared / "models" / file), folder, name, 1e-4)
     for name, layer in tg.read_layers(shared / "models/rnnoise/weights.hdf5").items():
         agrees(layer, folder, name, 1e-4)
+    graph_agrees(tg.load(shared / "models/rnnoise/weights.hdf5"), folder / "rnnoise.npz", 1e-4)

@@ -14,12 +14,13 @@ def randomised(model, seed=0):
             array = generator.normal(0, 0.4, variable.shape).astype(np.float32)
             variable.assign(np.abs(array) + 0.2 if "variance" in variable.name else array)
     for layer in model._flatten_layers():
-        layer.finalize_state() if isinstance(layer, L.Normalization) else None
+        if isinstance(layer, L.Normalization):
+            layer.finalize_state()
     return model
 
 
 def inputs_for(model, batch=1, time=TIME, seed=0):
-    """Noise in the order of `model.inputs`. `time` is the length wherever the model leaves it free."""
+    """Noise in the order of `model.inputs`. `time` is any size that the model leaves free."""
     generator = np.random.default_rng(seed)
     shapes = ([batch, *(size or time for size in x.shape[1:])] for x in model.inputs)
     return tuple(generator.normal(size=shape).astype(np.float32) for shape in shapes)

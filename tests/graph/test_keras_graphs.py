@@ -70,6 +70,7 @@ def recurrent_layers(x, h):
         L.LSTM(4, "relu", return_state=True, go_backwards=True)(x, initial_state=[h, two]),
         sequences(L.SimpleRNN, go_backwards=True)(x, initial_state=h),
         L.GRU(4, recurrent_activation="hard_sigmoid", use_bias=False)(x),
+        L.LSTMCell(4)(x[:, 0], [h, two]),
         stack(x, initial_state=[h, [two, h]]),
         L.Bidirectional(sequences(L.LSTM, return_state=True), "sum")(x, [h, two, -h, -two]),
         L.Bidirectional(L.GRU(4, return_state=True), None)(x, initial_state=[h, two]),
@@ -200,7 +201,7 @@ def operations(x):
     row = np.arange(4, dtype=np.float32)
     return [
         [x + 100.0, 2 - x, x * row, 1.5 / (x**2 + 1), -x, abs(x), x @ normal(4, 2), x > 0],
-        [x[:, -1], x[..., ::-2], x[:, None, 1:-1, 0], ops.take(x, 2, axis=1), ops.flip(x, 1)],
+        [x[:, -1], x[..., 1::2], x[:, None, 1:-1, 0], ops.take(x, 2, axis=1), ops.flip(x, 1)],
         [f(x, axis=1) for f in (ops.mean, ops.sum, ops.max, ops.min, ops.std, ops.var, ops.argmax)],
         [f(x) for f in (ops.gelu, ops.tanh, ops.exp, ops.erf, ops.square, ops.round, ops.silu)],
         ops.concatenate([x, x + 1], axis=-1),
@@ -341,6 +342,94 @@ def test_a_setting_that_is_not_read_is_refused(tmp_path):
         file.attrs["model_config"] = json.dumps(spec)
     with pytest.raises(ConversionError, match="Conv1D layer conv with flipped=False"):
         tg.load(path)
+
+
+def relu(x):
+    return ops.relu(x) + 1
+
+
+@pytest.mark.parametrize("function", [relu, ops.gelu])
+def test_a_function_does_not_pass_for_the_activation_of_its_name(function):
+    with pytest.raises(ConversionError, match=rf"the activation \S+\.{function.__name__}"):
+        tg.from_keras(model_of(lambda x: L.Dense(2, function)(L.GRU(3)(x))))
+
+
+def keras_2_file(path, layers, inputs, outputs):
+    """`layers` has the class, the name, the settings, the calls and the weights of each."""
+    specs = [
+        {"class_name": kind, "name": name, "config": {"name": name, **more}, "inbound_nodes": calls}
+        for kind, name, more, calls, _ in layers
+    ]
+    config = {"layers": specs, "input_layers": inputs, "output_layers": outputs}
+    with h5py.File(path, "w") as file:
+        file.attrs["keras_version"] = "2.8.0"
+        file.attrs["model_config"] = json.dumps({"class_name": "Functional", "config": config})
+        root = file.create_group("model_weights")
+        root.attrs["layer_names"] = [name for _, name, *_ in layers]
+        for _, name, _, _, weights in layers:
+            root.create_group(name).attrs["weight_names"] = list(weights)
+            root[name].update(weights)
+    return path
+
+
+def test_keras_2s_connections_operations_and_hard_sigmoid(tmp_path):
+    x, h, kernel = normal(2, 5, 3), normal(2, 4), normal(4, 4)
+    (gru := sequences(return_state=True)).build(x.shape)
+    arrays = {f"gru/{at}": array for at, array in enumerate(randomised(gru).get_weights())}
+    cell = {key: gru.get_config()[key] for key in ("units", "activation", "recurrent_activation")}
+    cell |= {"reset_after": True, "return_sequences": True, "return_state": True}
+    dense = {"name": "dense", "units": 4, "activation": "hard_sigmoid", "use_bias": False}
+    head = {"layers": [{"class_name": "Dense", "config": dense}]}
+    last = {"slice_spec": [{"start": None, "stop": None, "step": None}, -1]}
+    layers = [
+        ("InputLayer", "x", {"batch_input_shape": [None, None, 3]}, [], {}),
+        ("InputLayer", "h", {"batch_input_shape": [None, 4]}, [], {}),
+        ("GRU", "gru", cell, [[["x", 0, 0, {}], ["h", 0, 0, {}]]], arrays),
+        (
+            "SlicingOpLambda",
+            "last",
+            {"function": "__operators__.getitem"},
+            [["gru", 0, 0, last]],
+            {},
+        ),
+        (
+            "Sequential",
+            "head",
+            head,
+            [[["last", 0, 0, {}]], [["head", 1, 0, {}]]],
+            {"dense/k": kernel},
+        ),
+        (
+            "TFOpLambda",
+            "y",
+            {"function": "math.subtract"},
+            [["_CONSTANT_VALUE", -1, 9.0, {"y": ["head", 2, 0]}]],
+            {},
+        ),
+    ]
+    ends = [["x", 0, 0], ["h", 0, 0]], [["y", 0, 0], ["gru", 0, 1]]
+    y = state = ops.convert_to_numpy(gru(x, initial_state=ops.convert_to_tensor(h))[1])
+    for _ in range(2):
+        y = np.clip(0.2 * (y @ kernel) + 0.5, 0, 1)
+    same(tg.load(keras_2_file(tmp_path / "model.h5", layers, *ends))(x, h), [9 - y, state])
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "message"),
+    [
+        ("Attention", {"step_dim": 5}, "Attention layer own with step_dim=5"),
+        ("Attention", {}, "Attention layer own with settings or weights that are not"),
+        ("Activation", {"activation": "mish"}, "the activation mish"),  # added in Keras 2.12
+        ("TFOpLambda", {"function": "signal.rfft"}, "signal.rfft operation own"),
+    ],
+)
+def test_a_users_own_is_refused_in_a_file_that_names_no_modules(kind, settings, message, tmp_path):
+    layers = [
+        ("InputLayer", "x", {"batch_input_shape": [None, 5, 3]}, [], {}),
+        (kind, "own", settings, [[["x", 0, 0, {}]]], {}),
+    ]
+    with pytest.raises(ConversionError, match=message):
+        tg.load(keras_2_file(tmp_path / "model.h5", layers, [["x", 0, 0]], [["own", 0, 0]]))
 
 
 def test_lora_is_exact_or_refused(tmp_path):

@@ -88,6 +88,8 @@ def calls_of(node: Node) -> list[Arguments]:
         # Keras 2 lists the tensors of the first argument, each with all the other arguments.
         entry = call
         while not _is_history(entry):
+            if isinstance(entry, str):  # whose first item is a string again
+                raise ValueError(f"a call of {node.name} names no tensor")
             entry = next(iter(entry.values() if isinstance(entry, dict) else entry))
         lone = isinstance(call, list) and len(call) == 1 and "function" not in node.config
         calls.append(([decoded(call[0] if lone else call)], decoded(dict(*entry[3:]))))

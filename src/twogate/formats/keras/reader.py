@@ -66,6 +66,8 @@ def _contents(
         Node("weights", "", children=store.discover()) if spec is None else tree.build(spec, store)
     )
     tree.hold_weights(root)
+    if isinstance(store, TreeStore):
+        tree.share_weights(root)
     contents = Contents(format=f"Keras {version.text or 'weights'}")
     names: dict[int, list[str]] = {}
     _add_layers(root, contents, names, version, given)
@@ -157,7 +159,7 @@ def from_live(model: Any) -> tuple[Recurrent | Chain | Graph, list[str]]:
         assert contents.source is not None
         try:
             graph = Graph(contents.source())
-        except (ConversionError, ValueError, LookupError) as error:
+        except (ConversionError, ValueError, LookupError, TypeError) as error:
             reason = (
                 str(error).rstrip(".") if isinstance(error, ConversionError) else cause_of(error)
             )

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Mapping
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import h5py
@@ -230,3 +231,18 @@ class LiveStore(Store):
 
     def module(self) -> str | None:
         return None if self._layer is None else type(self._layer).__module__
+
+    def own_functions(self) -> Json:
+        settings = {}
+        for setting in ("activation", "recurrent_activation"):
+            function = getattr(self._layer, setting, None)
+            if not isinstance(function, FunctionType):
+                continue
+            name, module = function.__name__, str(function.__module__)
+            framework = tree.is_kerass(module) or module.partition(".")[0] in ("jax", "torch")
+            # The gelu of keras.ops is the approximate one, unlike that of keras.activations.
+            if not framework or (
+                name == "gelu" and not re.search("activations|tensorflow", module)
+            ):
+                settings[setting] = f"{module}.{name}"
+        return settings

@@ -74,6 +74,10 @@ class Store(ABC):
         """Where the layer's class is defined, if the store knows better than the configuration."""
         return None
 
+    def own_functions(self) -> Json:
+        """The settings that name one of Keras's activations, but hold another function."""
+        return {}
+
 
 def group_names(classes: Sequence[str]) -> list[str]:
     """How Keras 3 names weights: by class in snake case and a count, not by the layer's name."""
@@ -109,6 +113,7 @@ def build(spec: Json, store: Store, depth: int = 0) -> Node:
     module = store.module() or spec.get("module", "keras")
     if not is_kerass(module) or ">" in str(spec.get("registered_name")):
         kind = f"custom {kind}"
+    config = config | store.own_functions()
     node = Node(kind, name_of(spec), config, calls=spec.get("inbound_nodes", ()))
     if "module" in spec:
         node.operation = bool(re.match(r"keras\.src\.(ops|activations)\.", str(spec["module"])))
@@ -161,16 +166,20 @@ def _raise(error: Exception) -> Array:
 
 
 def hold_weights(root: Node) -> None:
-    """Read every layer's weights, so that they outlive the file.
-
-    A layer that several nested models use is described in each, but may be stored only once.
-    """
+    """Read every layer's weights, so that they outlive the file."""
     for node in root.walk():
         node.arrays = list(map(_read_now, node.arrays))
-    stored = {(node.kind, node.name): node for node in root.walk() if node.arrays}
+
+
+def share_weights(root: Node) -> None:
+    """A .keras file describes a layer in each nested model that uses it, but stores it once."""
+    stored: dict[tuple[str, str], list[Node]] = {}
     for node in root.walk():
-        if not node.arrays and (twin := stored.get((node.kind, node.name))):
-            node.arrays = twin.arrays
+        if node.arrays:
+            stored.setdefault((node.kind, node.name), []).append(node)
+    for node in root.walk():
+        if not node.arrays and len(twins := stored.get((node.kind, node.name), [])) == 1:
+            node.arrays = twins[0].arrays
 
 
 def checked_weights(node: Node, shapes: Sequence[tuple[Any, ...] | None]) -> list[Array]:

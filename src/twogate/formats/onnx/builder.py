@@ -1,5 +1,6 @@
 """An ONNX graph under construction."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,6 +39,7 @@ class Builder:
     def __init__(self, dtype: DTypeLike) -> None:
         self.dtype = np.dtype(dtype)  # of the signal
         self._graph = onnx.GraphProto(name="twogate")
+        self._constants: dict[object, str] = {}
         self._nodes = self._graph.node  # of the graph, or of the loop body under construction
         self._fresh, self._fresh_node = _Names().fresh, _Names().fresh
 
@@ -45,8 +47,11 @@ class Builder:
         """Floats take the signal's type, and whole numbers int64, unless `dtype` is given."""
         array = np.asarray(value)
         array = array.astype(dtype or (self.dtype if array.dtype.kind == "f" else np.int64))
-        self._graph.initializer.append(numpy_helper.from_array(array, self._fresh("constant")))
-        return str(self._graph.initializer[-1].name)
+        key = (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
+        if key not in self._constants:  # a shared layer's weights are stored once
+            name = self._constants[key] = self._fresh("constant")
+            self._graph.initializer.append(numpy_helper.from_array(array, name))
+        return self._constants[key]
 
     def node(
         self, operator: str, inputs: list[Any], outputs: int, name: str = "", **attributes: Any

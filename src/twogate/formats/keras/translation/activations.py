@@ -1,6 +1,7 @@
 """Keras's activations, by name and as layers."""
 
 import math
+from functools import wraps
 from typing import Any
 
 from twogate.errors import ConversionError
@@ -13,6 +14,14 @@ VERY_NEGATIVE = -1e9  # what Keras gives a masked score
 
 def _plain(operator: str, *constants: float) -> Function:
     return lambda t, x: x.then(t.op(operator, x.name, *constants))
+
+
+def _on_floats(function: Function) -> Function:
+    @wraps(function)
+    def converting(t: Context, x: Value, *arguments: Any, **settings: Any) -> Any:
+        return function(t, t.real(x), *arguments, **settings)
+
+    return converting
 
 
 def _times(factor: Function) -> Function:
@@ -112,7 +121,7 @@ def squareplus(t: Context, x: Value, b: float = 4) -> Value:
 
 
 _OPERATORS = ("Tanh", "Sigmoid", "Softplus", "Softsign", "Selu")
-FUNCTIONS: dict[str, Function] = {
+_FUNCTIONS: dict[str, Function] = {
     **{operator.lower(): _plain(operator) for operator in _OPERATORS},
     **{f.__name__: f for f in (relu, leaky_relu, elu, celu, gelu, glu, hard_sigmoid, threshold)},
     **{f.__name__: f for f in (softmax, log_softmax, sparsemax, sparse_plus, squareplus)},
@@ -129,8 +138,10 @@ FUNCTIONS: dict[str, Function] = {
     "tanh_shrink": lambda t, x: x.then(t.op("Sub", x.name, t.op("Tanh", x.name))),
     "sparse_sigmoid": lambda t, x: x.then(t.op("HardSigmoid", x.name, alpha=0.5)),
 }
+FUNCTIONS = {name: _on_floats(function) for name, function in _FUNCTIONS.items()}
 # In a file from before Keras had it, a function of that name is the user's own.
 _ADDED = {"gelu": (2, 4), "mish": (2, 12), "hard_swish": (3,), "hard_silu": (3,), "glu": (3,)}
+_ADDED["sparsemax"] = (3, 16)  # or, for this one, not yet the published function
 _LAYER_SETTINGS = ("negative_slope", "alpha", "max_value", "threshold", "axis")
 
 
@@ -149,25 +160,28 @@ def function_of(activation: Any, version: Version) -> Function:
 
 @layer("Activation")
 def activated(t: Context, x: Value, activation: Any) -> Value:
-    y: Value = function_of(activation, t.version)(t, t.real(x))
+    y: Value = function_of(activation, t.version)(t, x)
     return y
 
 
-LAYERS.update(ReLU=relu, LeakyReLU=leaky_relu, ELU=elu)
+LAYERS.update(ReLU=FUNCTIONS["relu"], LeakyReLU=FUNCTIONS["leaky_relu"], ELU=FUNCTIONS["elu"])
 
 
 @layer("ThresholdedReLU")
+@_on_floats
 def thresholded_relu(t: Context, x: Value, theta: float) -> Value:
     return relu(t, x, threshold=theta)
 
 
 @layer("PReLU")
+@_on_floats
 def prelu(t: Context, x: Value, shared_axes: Any = None) -> Value:
     (slopes,) = t.weights(x.rank - 1)  # of size 1 along the shared axes
     return x.then(t.op("PRelu", x.name, slopes))
 
 
 @layer("Softmax")
+@_on_floats
 def masked_softmax(t: Context, x: Value, axis: Any = -1, robust_masking: bool = False) -> Value:
     if not x.mask:
         return softmax(t, x, axis)

@@ -45,7 +45,7 @@ def attention(
         raise ConversionError("inputs other than [query, value] or [query, value, key]")
     op, additive = t.op, t.node.kind == "AdditiveAttention"
     query, value, key = map(t.real, [*inputs[:2], inputs[-1]])
-    arrays = t.weights(*[int(additive)] * use_scale, *[0] * (score_mode == "concat"))
+    arrays = t.weights(*[int(additive)] * bool(use_scale), *[0] * (score_mode == "concat"))
     scale = arrays[0] if use_scale else 1.0
     if additive or score_mode == "concat":
         pairs = both(t, "Add", t.expanded(query, -2), t.expanded(key, -3))
@@ -96,7 +96,7 @@ def multi_head_attention(
     inputs = [query, value if key is None else key, value]
     if any(not isinstance(x, Value) or x.rank != 3 for x in inputs):
         raise ConversionError("inputs that are not (batch, time, features)")
-    arrays = iter(t.weights(*[None] * (4 + 4 * use_bias)))
+    arrays = iter(t.weights(*[None] * (4 + 4 * bool(use_bias))))
 
     def projected(x: Value, subscripts: str) -> Value:
         kernel = next(arrays)

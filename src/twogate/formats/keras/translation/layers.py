@@ -43,7 +43,7 @@ def finished(t: Context, y: Value, bias: list[Array], activation: Any) -> Value:
 
 @layer("Dense")
 def dense(t: Context, x: Value, *, units: int, activation: Any, use_bias: bool) -> Value:
-    kernel, *bias = t.weights(2, *[1] * use_bias)
+    kernel, *bias = t.weights(2, *[1] * bool(use_bias))
     if kernel.shape[1] != units:
         raise ValueError(f"the weights of {t.node.name} do not fit its {units} units")
     x = t.real(x)
@@ -105,7 +105,7 @@ def _along(array: Array, axes: list[int], rank: int) -> Array:
 
 
 def _affine(t: Context, x: Value, axes: list[int], scale: bool, center: bool) -> Value:
-    arrays = t.weights(*[None] * (scale + center))
+    arrays = t.weights(*[None] * (bool(scale) + bool(center)))
     for operator, array in zip(["Mul"] * scale + ["Add"] * center, arrays, strict=True):
         x = x.then(t.op(operator, x.name, _along(array, axes, x.rank)))
     return x
@@ -140,7 +140,7 @@ def of_unit_length(t: Context, x: Value, axis: Any, least: float) -> Value:
 def batch_normalization(
     t: Context, x: Value, *, axis: Any, epsilon: float, center: bool, scale: bool
 ) -> Value:
-    x, arrays = t.real(x), t.weights(*[None] * (2 + scale + center))
+    x, arrays = t.real(x), t.weights(*[None] * (2 + bool(scale) + bool(center)))
     *learned, mean, variance = (_along(array, x.axes(axis), x.rank) for array in arrays)
     factor = (learned[0] if scale else 1) / np.sqrt(variance + epsilon)
     y = t.op("Mul", t.op("Sub", x.name, mean), factor)

@@ -1,4 +1,4 @@
-"""Operations on tensors: Keras 3's `keras.ops`, and the TensorFlow functions of Keras 2's graphs."""
+"""Operations on tensors: Keras 3's `keras.ops`, and TensorFlow's functions in Keras 2."""
 
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from twogate.formats.keras.translation import activations
 from twogate.formats.keras.translation.layers import centred, einsum, of_unit_length, squared
 from twogate.formats.keras.translation.merges import both
 from twogate.formats.keras.translation.spatial import repeated
-from twogate.formats.keras.translation.values import Context, Function, Value, one_of
+from twogate.formats.keras.translation.values import Context, Function, Value, count_of, one_of
 from twogate.formats.onnx.writer import END, flipped
 
 
@@ -113,10 +113,10 @@ def _broadcast_to(t: Context, x: Any, shape: Any) -> Value:
 
 
 def _tile(t: Context, x: Any, repeats: Any) -> Value:
-    x, repeats = t.value(x), repeats if isinstance(repeats, list) else [repeats]
-    while x.rank < len(repeats):
-        x = t.expanded(x, 0)
-    return x.bare(t.op("Tile", x.name, _vector(t, [1] * (x.rank - len(repeats)) + repeats)))
+    y, repeats = t.value(x), repeats if isinstance(repeats, list) else [repeats]
+    while y.rank < len(repeats):
+        y = t.expanded(y, 0)
+    return y.bare(t.op("Tile", y.name, _vector(t, [1] * (y.rank - len(repeats)) + repeats)))
 
 
 def _expand_dims(t: Context, x: Value, axis: Any) -> Value:
@@ -157,7 +157,8 @@ def _stack(t: Context, x: list[Any], axis: int = 0) -> Value:
 
 def _split(t: Context, x: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     if isinstance(indices_or_sections, int):
-        return list(map(x.bare, t.op.node("Split", [x.name], indices_or_sections, axis=axis)))
+        parts = count_of("sections", indices_or_sections)
+        return list(map(x.bare, t.op.node("Split", [x.name], parts, axis=axis)))
     bounds = zip([0, *indices_or_sections], [*indices_or_sections, END], strict=True)
     return [x.bare(t.op("Slice", x.name, [start], [end], [axis])) for start, end in bounds]
 
@@ -171,8 +172,8 @@ def _split_sizes(t: Context, x: Value, num_or_size_splits: Any, axis: int = 0) -
 
 
 def _take(t: Context, x: Any, indices: Any, axis: int = 0) -> Value:
-    x, indices = t.value(x), t.value(indices, "i")
-    return x.bare(t.op("Gather", x.name, indices.name, axis=int(axis)), indices.rank - 1)
+    table, rows = t.value(x), t.value(indices, "i")
+    return table.bare(t.op("Gather", table.name, rows.name, axis=int(axis)), rows.rank - 1)
 
 
 def _pad(
@@ -185,7 +186,8 @@ def _pad(
 
 
 def _one_hot(t: Context, x: Value, num_classes: int, axis: int | None = -1) -> Value:
-    flags = _compare("Equal", t, t.expanded(t.value(x, "i"), -1), np.arange(num_classes))
+    classes = Value(t.op("Range", 0, int(num_classes), 1), 1, "i")
+    flags = _compare("Equal", t, t.expanded(t.value(x, "i"), -1), classes)
     return t.moved(t.real(flags), -1, -1 if axis is None else axis)
 
 
@@ -226,9 +228,9 @@ _REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod")
 _ON_SHAPES = (_reshape, _broadcast_to, _tile, _expand_dims, _squeeze, _transpose, _swapaxes, _flip)
 _OTHERS = (_concatenate, _stack, _split, _split_sizes, _take, _pad, _one_hot, _get_item, _cumsum)
 
-# By name in lower case without underscores, so that Keras's classes and TensorFlow's functions meet.
+# By name in lower case without underscores, as Keras's classes and TensorFlow's names agree.
 _FUNCTIONS: dict[str, Function] = {
-    **activations.FUNCTIONS,
+    **{name: f for name, f in activations.FUNCTIONS.items() if name != "sparsemax"},
     **{f.__name__: f for f in (*_ON_SHAPES, *_OTHERS, _matmul, _normalize, _clip, _where, _cast)},
     **{name: partial(_unary, name, "f") for name in _ON_FLOATS},
     **{name: partial(_unary, name, "i") for name in ("Abs", "Sign")},
@@ -253,6 +255,7 @@ _FUNCTIONS: dict[str, Function] = {
     "ZerosLike": partial(_filled, 0),
     "OnesLike": partial(_filled, 1),
     "Einsum": einsum,
+    "L2Normalize": lambda t, x, axis=None: of_unit_length(t, t.real(x), axis, 1e-6),
     "Repeat": repeated,
     "Moveaxis": lambda t, x, source, destination: t.moved(x, source, destination),
     "Shape": lambda t, x, out_type=None: Value(t.sizes(x), 1, "i"),
@@ -289,7 +292,7 @@ _TF_PREFIXES = ("compat.v1.", "__operators__.", "math.", "nn.", "linalg.", "redu
 
 def of_tensorflow(symbol: str) -> tuple[Function | None, dict[str, str]]:
     """The function for a TFOpLambda, and our names for its arguments."""
-    if symbol == "compat.v1.where":  # it broadcasts in another way
+    if symbol in ("compat.v1.where", "linalg.normalize"):  # unlike Keras's of those names
         return None, {}
     for prefix in _TF_PREFIXES:
         symbol = symbol.removeprefix(prefix)

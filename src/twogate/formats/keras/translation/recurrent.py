@@ -71,10 +71,9 @@ def recurrent(
         t.notes[f"{t.node.name} is stateful: use stream() to carry state between calls"] = None
     sequences = config.get("return_sequences", False)
     zeros = sequences and not t.version.standalone if both else zero_output_for_mask
-    run, ys, finals = _Run(t, x, mask, starts, sequences, zeros), [], []
-    for stack in stacks:
-        y, ends = run.direction(stack, turned=bool(ys))
-        ys, finals = [*ys, y], [*finals, *ends]
+    run = _Run(t, x, mask, starts, sequences, zeros)
+    results = [run.direction(stack, turned=bool(at)) for at, stack in enumerate(stacks)]
+    ys, finals = [y for y, _ in results], [end for _, ends in results for end in ends]
     if len(ys) == 1 and both and merge_mode != "concat":
         ys = t.op.node("Split", ys, 2, axis=-1)
     if len(ys) == 2 and merge_mode:
@@ -86,6 +85,26 @@ def recurrent(
     onward = t.handed_on(attached) if sequences else None
     outputs = [Value(y, 2 + sequences, "f", onward) for y in ys]
     return outputs + [Value(final, 2) for final in finals if config.get("return_state")]
+
+
+@layer(*(kind for kind in CELL_KINDS if kind.endswith("Cell")))
+def one_step(
+    t: Context,
+    x: Value,
+    states: Any,
+    *,
+    units: Any,
+    activation: Any,
+    use_bias: Any,
+    recurrent_activation: Any = None,
+    reset_after: Any = None,
+) -> list[Value]:
+    """A cell that is called as a layer: its output, and then its states."""
+    (stack,), starts = _stacks(t, [t.node], apart=False), list(map(t.real, _states_in(states)))
+    one_of("its number of states", len(starts), cell_of(stack[0][1]).state_count)
+    run = _Run(t, t.expanded(t.real(x), 1), None, starts, sequences=False, zeros=False)
+    y, finals = run.direction(stack, turned=False)
+    return [Value(name, 2) for name in (y, *finals)]
 
 
 def _stacks(t: Context, directions: Any, apart: bool) -> list[Stack]:
@@ -104,7 +123,7 @@ def _stacks(t: Context, directions: Any, apart: bool) -> list[Stack]:
 
 
 class _Run:
-    """One call of a layer. Within it, sequences are time first and states (directions, batch, size)."""
+    """One call of a layer. Its sequences are time first, and states (directions, batch, size)."""
 
     def __init__(
         self,

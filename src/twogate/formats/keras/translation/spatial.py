@@ -7,7 +7,7 @@ import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.formats.keras.translation.layers import finished
-from twogate.formats.keras.translation.values import Context, Value, layer, one_of
+from twogate.formats.keras.translation.values import Context, Value, count_of, layer, one_of
 from twogate.formats.onnx.writer import END
 
 LAST = "channels_last"
@@ -67,7 +67,7 @@ def conv(
     depth_multiplier: int = 1,
 ) -> Value:
     separable = t.node.kind.startswith("Separable")
-    kernel, *rest = t.weights(*[x.rank] * (1 + separable), *[1] * use_bias)
+    kernel, *rest = t.weights(*[x.rank] * (1 + separable), *[1] * bool(use_bias))
     if not t.node.kind.startswith("Conv"):  # (*size, channels, multiplier)
         groups, kernel = kernel.shape[-2], kernel.reshape(*kernel.shape[:-2], 1, -1)
     steps, dilations = _each(x, strides), _each(x, dilation_rate)
@@ -98,7 +98,7 @@ def conv_transpose(
 ) -> Value:
     one_of("padding", padding, "valid", "same")
     one_of("groups", groups, 1)
-    kernel, *bias = t.weights(x.rank, *[1] * use_bias)
+    kernel, *bias = t.weights(x.rank, *[1] * bool(use_bias))
     steps, dilations = np.array(_each(x, strides)), _each(x, dilation_rate)
     spans = (np.array(kernel.shape[:-2]) - 1) * dilations + 1
     # How much of the full result is cut away; a negative amount is added as zeros.
@@ -210,12 +210,13 @@ def zero_padding(t: Context, x: Value, *, padding: Any, data_format: str = LAST)
 def up_sampling(
     t: Context, x: Value, *, size: Any, data_format: str = LAST, interpolation: str = "nearest"
 ) -> Value:
-    one_of("interpolation", interpolation, "nearest", *["bilinear"] * (not t.version.standalone))
+    centred = t.since(2, 3) and not t.version.standalone  # TensorFlow 1 aligned the first samples
+    one_of("interpolation", interpolation, "nearest", *["bilinear"] * centred)
     for axis, factor in zip(_space(x, data_format), _each(x, size), strict=True):
         if interpolation == "nearest":
             x = repeated(t, x, factor, axis)
         else:
-            x = _interpolated(t, t.real(x), factor, axis)
+            x = _interpolated(t, t.real(x), count_of("size", factor), axis)
     return x
 
 

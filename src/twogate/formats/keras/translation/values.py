@@ -20,6 +20,7 @@ from twogate.formats.onnx.builder import Builder
 from twogate.formats.onnx.writer import END
 
 DTYPES = {"b": np.bool_, "i": np.int64, "f": np.float32}  # narrowest first
+_MOST_PARTS = 4096
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
@@ -137,6 +138,13 @@ class Context:
             self.notes[note] = None
             return None
         return mask
+
+
+def count_of(setting: str, value: int) -> int:
+    """A setting that decides how much is built before any size is checked."""
+    if not 0 <= value <= _MOST_PARTS:
+        raise ConversionError(f"{setting}={value}, which must be from 0 to {_MOST_PARTS:,}")
+    return value
 
 
 def one_of(setting: str, value: Any, *allowed: Any) -> None:
