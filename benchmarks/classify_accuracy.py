@@ -19,7 +19,7 @@ import pandas as pd
 from cost import cost_of
 
 import twogate as tg
-from twogate.data.ts_files import read_ts
+from twogate.data.series.ts_files import read_ts
 
 TEXTS = {"text": "text", "label": "category"}
 CASES = {

@@ -13,7 +13,17 @@ from types import ModuleType
 from typing import Any
 
 # The name in released pickles, and today's. Both are relative to the package.
-MOVED: dict[str, str] = {}
+MOVED: dict[str, str] = {
+    "data.encoding.Category": "data.series.features.CategoricalFeature",
+    "data.encoding.Encoding": "data.series.features.FeatureEncoding",
+    "data.encoding.Measurement": "data.series.features.NumericFeature",
+    "data.encoding.Wave": "data.series.features.FourierTerm",
+    "data.pairs.Layout": "data.text.pairs.Layout",
+    "data.sequences.Channel": "data.series.sequences.NumericColumn",
+    "data.sequences.Choice": "data.series.sequences.CategoricalColumn",
+    "data.spacing.Spacing": "data.tables.spacing.Spacing",
+    "data.vocabulary.Vocabulary": "data.text.vocabulary.Vocabulary",
+}
 
 
 def load_model(content: bytes) -> Any:

@@ -17,7 +17,7 @@ from tests.device.networks import STREAMS, WINDOWS, normal
 from twogate.api.streaming import stream_lines
 from twogate.core.stages import Dense
 from twogate.core.time_stages import Flatten
-from twogate.data.rows import LONGEST_LINE
+from twogate.data.tables.rows import LONGEST_LINE
 
 LAYER = tg.GRU(2, 3)
 ROWS = np.array([[1.5, -2], [0.25, 30], [-1e-3, 4]])

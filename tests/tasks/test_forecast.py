@@ -7,7 +7,7 @@ import pytest
 import twogate as tg
 from tests.tasks.forecasts import refuses_or_survives_damage, train
 from twogate.api.training import split_options
-from twogate.data.windows import Windows
+from twogate.data.series.windows import Windows
 from twogate.errors import FileError, InputError
 from twogate.tasks import restore
 from twogate.tasks.forecast.linear import Regression

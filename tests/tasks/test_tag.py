@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import twogate as tg
-from twogate.data.sentences import Sentences
+from twogate.data.text.sentences import Sentences
 from twogate.errors import FileError, InputError
 from twogate.tasks import restore
 from twogate.tasks.tag import DEFAULTS

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import twogate as tg
-from twogate.data.pairs import read_pairs
+from twogate.data.text.pairs import read_pairs
 from twogate.tasks import restore
 from twogate.tasks.translate.plan import make_plan
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from twogate.data.batching import Ragged
-from twogate.data.vocabulary import FIRST, UNKNOWN
+from twogate.data.text.vocabulary import FIRST, UNKNOWN
 from twogate.tasks.translate.network import Decoding, Network
 from twogate.tasks.translate.optimiser import Whitening
 from twogate.tasks.translate.scoring import errors

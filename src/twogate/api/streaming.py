@@ -11,7 +11,7 @@ from twogate.api.models import Model, network_of
 from twogate.core.arrays import Array, floats
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
-from twogate.data.rows import SOURCE, Row, split
+from twogate.data.tables.rows import SOURCE, Row, split
 from twogate.errors import InputError
 from twogate.formats.rewrites import as_chain
 from twogate.graph.model import Graph

@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Predict with a trained model, as CSV. A forecast has one row for each future step."""
     from twogate.api.training import load_task
-    from twogate.data.output import check_table_path, to_records, to_text, write_table
+    from twogate.data.tables.writing import check_table_path, to_records, to_text, write_table
 
     if output is not None:
         check_table_path(output)

@@ -26,7 +26,7 @@ def command(
     """
     from twogate.api.models import load
     from twogate.api.streaming import stream_lines
-    from twogate.data.rows import lines_of
+    from twogate.data.tables.rows import lines_of
 
     if sys.stdin is None:
         raise InputError("Standard input is closed. Pipe the rows in, or add `< rows.csv`.")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from twogate.core.arrays import Array
 from twogate.core.stages import Embedding, Scale, Stage
 from twogate.data.batching import Ragged
-from twogate.data.vocabulary import FIRST, UNKNOWN, Vocabulary
+from twogate.data.text.vocabulary import FIRST, UNKNOWN, Vocabulary
 from twogate.tasks.classify.cases import Cases, folded, taken
 from twogate.tasks.classify.signals import Signals
 from twogate.tasks.classify.texts import Texts, kinds_of, spelling_counts

@@ -12,9 +12,10 @@ import pandas as pd
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.core.chain_stream import ChainStream
-from twogate.data.numbers import LARGEST_VALUE, NumberReader
-from twogate.data.rows import SOURCE, Row
-from twogate.data.tables import Table, fold, quoted
+from twogate.data.messages import quoted
+from twogate.data.tables import Table, TableReader, fold
+from twogate.data.tables.numbers import LARGEST_VALUE
+from twogate.data.tables.rows import SOURCE, Row
 from twogate.errors import InputError
 from twogate.tasks.classify.signals import Signals
 
@@ -82,5 +83,5 @@ class LiveSequences:
         table = Table(
             pd.DataFrame({name: [cell]}, index=[line], dtype="str"), SOURCE, row.separator
         )
-        reader = NumberReader(table, signals.missing, usual_decimal=signals.decimal or ".")
+        reader = TableReader(table, signals.missing, usual_decimal=signals.decimal or ".")
         return float(reader.read(name)[0])

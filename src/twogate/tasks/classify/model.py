@@ -14,8 +14,9 @@ from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.core.stages import Embedding
 from twogate.data.batching import Ragged, evenly_spread, prediction_batches
-from twogate.data.tables import Source, quoted
-from twogate.data.ts_files import is_ts_file
+from twogate.data.messages import quoted
+from twogate.data.series.ts_files import is_ts_file
+from twogate.data.tables import Source
 from twogate.errors import InputError
 from twogate.formats.native import StoredTask
 from twogate.tasks.base import ChainModel, Examples

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from twogate.core.arrays import Array
-from twogate.data.numbers import NumberReader
-from twogate.data.tables import Source, Table, fold, quoted, read_table
-from twogate.data.ts_files import is_ts_file
-from twogate.data.vocabulary import Vocabulary
+from twogate.data.messages import quoted
+from twogate.data.series.ts_files import is_ts_file
+from twogate.data.tables import Source, Table, TableReader, fold, read_table
+from twogate.data.text.vocabulary import Vocabulary
 from twogate.errors import InputError
 from twogate.tasks.classify.cases import Cases
 from twogate.tasks.classify.model import Labels, checksum_of
@@ -84,7 +84,7 @@ class Columns:
         markers = [self.missing] if isinstance(self.missing, str | Real) else self.missing or ()
         missing = [str(marker) for marker in np.atleast_1d(np.array(markers, object))]
         return Signals.of_table(
-            NumberReader(table, missing, self.decimal),
+            TableReader(table, missing, self.decimal),
             table.find(column),
             table.find(label),
             _columns(table, self.time),

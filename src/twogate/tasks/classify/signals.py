@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 
 from twogate.data.batching import Ragged
-from twogate.data.numbers import NumberReader
-from twogate.data.sequences import (
-    Channel,
-    Choice,
+from twogate.data.messages import quoted
+from twogate.data.series.sequences import (
+    CategoricalColumn,
     Grouping,
+    NumericColumn,
     choose_channels,
     encode_rows,
     filled,
     find_order,
 )
-from twogate.data.tables import Source, Table, fold, quoted, read_table
-from twogate.data.ts_files import TsFile, is_ts_file, read_ts
+from twogate.data.series.ts_files import TsFile, is_ts_file, read_ts
+from twogate.data.tables import Source, Table, TableReader, fold, read_table
 from twogate.errors import InputError
 from twogate.tasks.classify.cases import Cases
 
@@ -34,8 +34,8 @@ class Signals:
     column: str  # of the ids
     time: tuple[str, ...]
     finds_time: bool  # whether to look for the time in a table that lacks `time`
-    measurements: tuple[Channel, ...]
-    categories: tuple[Choice, ...]
+    measurements: tuple[NumericColumn, ...]
+    categories: tuple[CategoricalColumn, ...]
     missing: tuple[str, ...]
     decimal: str  # for a table that does not show its mark
 
@@ -58,14 +58,14 @@ class Signals:
     def of_ts_file(cls, path: str) -> tuple[Signals, Cases]:
         file = read_ts(path)
         means = pd.DataFrame(file.steps.values).mean().fillna(0)
-        channels = tuple(Channel(f"dim_{n}", float(mean)) for n, mean in enumerate(means))
+        channels = tuple(NumericColumn(f"dim_{n}", float(mean)) for n, mean in enumerate(means))
         signals = cls("id", (), True, channels, (), (), "")
         return signals, signals._ts_cases(file, path)
 
     @classmethod
     def of_table(
         cls,
-        reader: NumberReader,
+        reader: TableReader,
         column: str,
         label: str,
         time: Sequence[str] | None,
@@ -104,7 +104,7 @@ class Signals:
         table = read_table(
             data, expect=[self.column, *inputs], sheet=sheet, usual_sheet=usual_sheet
         )
-        reader = NumberReader(table, self.missing, decimal, self.decimal)
+        reader = TableReader(table, self.missing, decimal, self.decimal)
         taken = [table.find(name) for name in (self.column, *inputs)]
         groups = Grouping.by(table, taken[0])
         time = [found for name in self.time if (found := table.lookup(name))]
@@ -121,7 +121,7 @@ class Signals:
     def encode(self, cases: Cases) -> Ragged:
         return cases.steps
 
-    def _table_cases(self, reader: NumberReader, groups: Grouping, label: str | None) -> Cases:
+    def _table_cases(self, reader: TableReader, groups: Grouping, label: str | None) -> Cases:
         table = reader.table
         labels = groups.labels(table, label) if label else np.full(len(groups.ids), "", object)
         steps = encode_rows(reader, groups, self.measurements, self.categories)
@@ -145,7 +145,7 @@ class Signals:
         return Cases(table, ids, Ragged(np.column_stack(columns), file.steps.starts), labels)
 
 
-def _in_order(reader: NumberReader, groups: Grouping, time: Sequence[str]) -> Grouping:
+def _in_order(reader: TableReader, groups: Grouping, time: Sequence[str]) -> Grouping:
     if not time:
         return groups
     groups = groups.timed(reader, time)

@@ -18,9 +18,10 @@ import pandas as pd
 
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
+from twogate.data.files import read_text
 from twogate.data.tables import Source, Table, as_written, fold, read_table
-from twogate.data.text import read_text, words
-from twogate.data.vocabulary import UNKNOWN, Vocabulary
+from twogate.data.text.vocabulary import UNKNOWN, Vocabulary
+from twogate.data.text.words import words
 from twogate.tasks.classify.cases import Cases, folded
 
 MOST_WORDS = 5_000  # read of one text

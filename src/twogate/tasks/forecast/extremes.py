@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from twogate.core.arrays import Array
-from twogate.data.encoding import Encoding
-from twogate.data.series import Series
+from twogate.data.series.features import FeatureEncoding
+from twogate.data.series.history import Series
 
 _FAR = 3  # times a column's range, beyond either end of it
 _MOST_FREAKS = 3  # in a column; more are a new level or trend, which is to be learned
@@ -27,7 +27,7 @@ class Extremes:
         return cls(tuple(np.nanmin(values, 0).tolist()), tuple(np.nanmax(values, 0).tolist()))
 
 
-def find_freaks(series: Series, encoding: Encoding, test: Array) -> Array:
+def find_freaks(series: Series, encoding: FeatureEncoding, test: Array) -> Array:
     """Mark a few `test` values (steps, numeric columns) that lie far beyond the earlier ones.
 
     No penalty was validated against such a value, so one is enough to wreck the refit. A column
@@ -40,7 +40,7 @@ def find_freaks(series: Series, encoding: Encoding, test: Array) -> Array:
 
 
 def far_in_last_window(
-    extremes: Extremes, series: Series, encoding: Encoding, window: int
+    extremes: Extremes, series: Series, encoding: FeatureEncoding, window: int
 ) -> Array:
     """Mark the values (steps, encoded columns) in each last window that are far from any so far.
 
@@ -63,7 +63,7 @@ def far_in_last_window(
     return far
 
 
-def describe_first(marked: Array, series: Series, encoding: Encoding) -> str:
+def describe_first(marked: Array, series: Series, encoding: FeatureEncoding) -> str:
     """Name the earliest of the values that `marked` (steps, columns) points to."""
     step, column = np.argwhere(marked)[0]
     return (

@@ -16,8 +16,8 @@ from torch import nn
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.core.stages import Activation, Dense
-from twogate.data.encoding import Encoding
-from twogate.data.windows import Windows
+from twogate.data.series.features import FeatureEncoding
+from twogate.data.series.windows import Windows
 from twogate.tasks.forecast.network import Branch, as_tensor
 from twogate.torch.chain import TrainableChain
 from twogate.training.job import Job
@@ -55,7 +55,7 @@ class _Width(Branch):
     start = float(np.log(np.e - 1))  # whose softplus is 1
 
     def __init__(
-        self, misses: Misses, encoding: Encoding, anchored: Array, options: TrainingOptions
+        self, misses: Misses, encoding: FeatureEncoding, anchored: Array, options: TrainingOptions
     ) -> None:
         super().__init__(misses.windows, encoding, anchored, options)
         self._misses = misses.values
@@ -98,7 +98,7 @@ class Intervals:
         cls,
         training: Misses,
         validation: Misses,
-        encoding: Encoding,
+        encoding: FeatureEncoding,
         anchored: Array,
         options: TrainingOptions,
         job: Job,

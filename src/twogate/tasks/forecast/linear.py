@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from twogate.core.arrays import Array
-from twogate.data.encoding import Encoding
-from twogate.data.windows import Windows
+from twogate.data.series.features import FeatureEncoding
+from twogate.data.series.windows import Windows
 from twogate.tasks.forecast.rules import Ahead, Linear, best_rule, with_effects
 from twogate.tasks.forecast.scoring import of_inputs, score
 
@@ -101,7 +101,7 @@ class Tuned:
     error: float
 
 
-def ridge_baseline(training: Windows, validation: Windows, encoding: Encoding) -> Linear:
+def ridge_baseline(training: Windows, validation: Windows, encoding: FeatureEncoding) -> Linear:
     """Plain ridge regression on a window of the table's columns, tuned on validation."""
     used = _used_cells(training, encoding)
     plain = np.zeros(used.shape[1], bool)
@@ -110,7 +110,7 @@ def ridge_baseline(training: Windows, validation: Windows, encoding: Encoding) -
 
 
 def choose_skip(
-    training: Windows, validation: Windows, encoding: Encoding, drifting: Array, season: int
+    training: Windows, validation: Windows, encoding: FeatureEncoding, drifting: Array, season: int
 ) -> Tuned:
     """Tune the skip. Its targets follow their own level if they drift, or if that validates.
 
@@ -141,7 +141,7 @@ def choose_skip(
     return best
 
 
-def find_drift(inputs: Array, encoding: Encoding) -> Array:
+def find_drift(inputs: Array, encoding: FeatureEncoding) -> Array:
     """Mark the columns whose level moves by more than their spread from first steps to last.
 
     The targets of many series have no level in common, so they always count.
@@ -165,7 +165,7 @@ def _doubt(validation: Windows) -> float:
     return 1 / len(validation)
 
 
-def _used_cells(windows: Windows, encoding: Encoding) -> Array:
+def _used_cells(windows: Windows, encoding: FeatureEncoding) -> Array:
     (window, features), (horizon, targets) = windows.inputs.shape[1:], windows.targets.shape[1:]
     target_lags = max(2 * _MOST_COLUMNS // targets, 1)
     others = max(encoding.table_width - targets, 1)

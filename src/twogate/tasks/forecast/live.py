@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from twogate.core.arrays import Array
-from twogate.data.arranging import arrange
-from twogate.data.numbers import NumberReader
-from twogate.data.rows import SOURCE, Row
-from twogate.data.series import encode
-from twogate.data.tables import Table, fold, quoted
+from twogate.data.messages import quoted
+from twogate.data.series.history import encode
+from twogate.data.series.time_grid import arrange
+from twogate.data.tables import Table, TableReader, fold
+from twogate.data.tables.rows import SOURCE, Row
 from twogate.errors import InputError
 from twogate.tasks.forecast.settings import Settings
 
@@ -60,7 +60,7 @@ class TableRows:
             dates = pd.to_datetime(frame[day], format="ISO8601", errors="coerce")
             frame[day] = dates if dates.notna().all() else frame[day]
         table = Table(frame, SOURCE, row.separator)
-        reader = NumberReader(table, settings.missing, usual_decimal=settings.decimal)
+        reader = TableReader(table, settings.missing, usual_decimal=settings.decimal)
         timeline = arrange(reader, settings.time, np.ones(len(frame), bool), settings.spacing)
         if timeline.rows[-1] != len(frame) - 1:
             raise InputError(f"expected a time after {timeline.label(-1)}. Send the oldest first.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from twogate.core.arrays import Array
-from twogate.data.series import Series
+from twogate.data.series.history import Series
 from twogate.tasks.forecast.scoring import Errors, naive, of_inputs, scorable, score, sizes
 from twogate.tasks.forecast.settings import Settings
 
@@ -24,7 +24,7 @@ class Trial:
         self.windows = scorable(settings.windows(series, part))
 
     def errors(self, chain: Callable[[Array], Array]) -> Errors:
-        return score(of_inputs(chain, self.series.units), self.windows)
+        return score(of_inputs(chain, self.series.norm), self.windows)
 
     def of_chain(self, chain: Callable[[Array], Array]) -> Metrics:
         """A chain's errors over all steps, and for each target if there are several."""

@@ -13,7 +13,7 @@ from twogate._files import StrPath
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.data.batching import evenly_spread
-from twogate.data.series import Series
+from twogate.data.series.history import Series
 from twogate.data.tables import Source
 from twogate.errors import InputError
 from twogate.formats.native import StoredTask
@@ -82,13 +82,13 @@ class Forecaster(TaskModel):
 
     def _next_steps(self, series: Series) -> Array:
         """Forecast (series, horizon, targets, values), with no more digits than were computed."""
-        settings, units = self._settings, series.units
+        settings, norm = self._settings, series.norm
         positions = series.timeline.lasts + 1 - settings.window
         blocks = np.array_split(positions, -(-len(positions) // 256))
         y = np.concatenate([self._finite(series.x(settings.window, block)) for block in blocks])
         y = y.reshape(len(y), settings.horizon, len(settings.targets), -1)
-        if units:
-            return units.rounded(units.undo(y, positions), positions)
+        if norm:
+            return norm.rounded(norm.undo(y, positions), positions)
         return y.astype(str).astype(np.float64)  # or float32's 12.3 is 12.300000190734863
 
     def evaluate(

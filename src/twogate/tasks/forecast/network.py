@@ -13,8 +13,8 @@ from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.core.stages import Dense
 from twogate.core.time_stages import Centre, Last
-from twogate.data.encoding import Encoding
-from twogate.data.windows import Windows
+from twogate.data.series.features import FeatureEncoding
+from twogate.data.series.windows import Windows
 from twogate.tasks.forecast.linear import anchored_spread
 from twogate.tasks.forecast.rules import Linear
 from twogate.tasks.forecast.scaling import scale_stage
@@ -37,7 +37,7 @@ class Branch(ABC):
     start = 0.0  # every output of the untrained network
 
     def __init__(
-        self, windows: Windows, encoding: Encoding, anchored: Array, options: TrainingOptions
+        self, windows: Windows, encoding: FeatureEncoding, anchored: Array, options: TrainingOptions
     ) -> None:
         self.windows, self.anchored, self.options = windows, anchored, options
         sources = encoding.sources
@@ -88,7 +88,7 @@ class Correction(Branch):
     def __init__(
         self,
         windows: Windows,
-        encoding: Encoding,
+        encoding: FeatureEncoding,
         anchored: Array,
         options: TrainingOptions,
         skip: Linear,

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from twogate.core.arrays import Array
-from twogate.data.dates import find_time_columns
-from twogate.data.encoding import Encoding, choose_encoding
-from twogate.data.ids import Ids
-from twogate.data.known import filled_ahead, reaches_of, settle_known
-from twogate.data.numbers import NumberReader
-from twogate.data.series import Series, encode, read_history
-from twogate.data.tables import Source, Table, read_table
-from twogate.data.timeline import Timeline
+from twogate.data.series.covariates import choose_future_covariates, filled_ahead, steps_known
+from twogate.data.series.feature_selection import select_features
+from twogate.data.series.features import FeatureEncoding
+from twogate.data.series.history import Series, encode, read_history
+from twogate.data.series.ids import Ids
+from twogate.data.series.timeline import Timeline
+from twogate.data.tables import Source, Table, TableReader, read_table
+from twogate.data.tables.time_columns import find_time_columns
 from twogate.errors import InputError
 from twogate.tasks.forecast.extremes import Extremes, describe_first, find_freaks
 from twogate.tasks.forecast.scoring import naive, scorable, score
@@ -70,7 +70,7 @@ def make_plan(
             check_count(option, value, 1, MOST_STEPS)
     levels = _quantiles(quantiles)
     table = read_table(data, expect=_listed(target) + _listed(id), sheet=sheet)
-    reader = NumberReader(table, _listed(missing), decimal)
+    reader = TableReader(table, _listed(missing), decimal)
     targets = _columns(table, target)
     history = _history(reader, targets, id, time)
     split = Split.of(history, validates=validation is None)
@@ -83,13 +83,13 @@ def make_plan(
         raise InputError(f"--known takes features, and {clash[0]!r} is a target, id or time.")
     others = [c for c in (table.columns if chosen is None else chosen) if c not in taken]
     planned = filled_ahead(reader, history, others) if named is None else named
-    encoding = choose_encoding(
+    encoding = select_features(
         reader, history[split.training], targets, chosen, named or (), planned
     )
-    reaches = reaches_of(reader, history, encoding, planned, doubting=named is None)
+    reaches = steps_known(reader, history, encoding, planned, doubting=named is None)
     horizon = int(horizon or usual_horizon(history, list(reaches.values())))
     window = fitting_window(table, history, split, window, horizon)
-    encoding = settle_known(table, encoding, named, reaches, window, horizon)
+    encoding = choose_future_covariates(table, encoding, named, reaches, window, horizon)
     _check_size(encoding, window, horizon, len(levels))
 
     series = encode(reader, history, encoding, window, horizon)
@@ -140,7 +140,7 @@ def make_plan(
 
 
 def _history(
-    reader: NumberReader, targets: list[str], id: Names | None, time: Names | None
+    reader: TableReader, targets: list[str], id: Names | None, time: Names | None
 ) -> Timeline:
     table = reader.table
     if not targets:
@@ -188,7 +188,7 @@ def _quantiles(given: Values | None) -> tuple[float, ...]:
     return tuple(levels.tolist())
 
 
-def _check_size(encoding: Encoding, window: int, horizon: int, quantiles: int) -> None:
+def _check_size(encoding: FeatureEncoding, window: int, horizon: int, quantiles: int) -> None:
     inputs, outputs = len(encoding.names), horizon * len(encoding.targets)
     weights = outputs * window * inputs + (2 * (quantiles + 1) * outputs**2 if quantiles else 0)
     if outputs > MOST_STEPS or weights > _MOST_WEIGHTS:
@@ -202,7 +202,7 @@ def _check_size(encoding: Encoding, window: int, horizon: int, quantiles: int) -
 
 def _check_part(name: str, series: Series, part: Array, window: int, horizon: int) -> None:
     windows = series.windows(window, horizon, part)
-    if scorable(windows).in_units(series.units):
+    if scorable(windows).normalised(series.norm):
         return
     span = f", from {' to '.join(series.timeline[part].span)}," if part.any() else ""
     if windows:

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from twogate._files import StrPath, atomic_path
 from twogate.core.arrays import Array
-from twogate.data.series import Series
+from twogate.data.series.history import Series
 from twogate.errors import InputError
 from twogate.tasks.forecast.settings import Settings
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from twogate.core.arrays import Array
-from twogate.data.encoding import Encoding
-from twogate.data.windows import Windows
+from twogate.data.series.features import FeatureEncoding
+from twogate.data.series.windows import Windows
 
 _MOST_VALUES = 1 << 21  # in a sample of windows
 _LEAST_SIZE = 1e-3  # of a standardised feature's surprises; any less is rounding
@@ -42,7 +42,7 @@ class Ahead:
     columns: Array  # (horizon, known)
 
     @classmethod
-    def of(cls, encoding: Encoding, window: int, horizon: int) -> Ahead | None:
+    def of(cls, encoding: FeatureEncoding, window: int, horizon: int) -> Ahead | None:
         if not encoding.known:
             return None
         known, steps = encoding.known_columns, np.arange(1, horizon + 1)[:, None]

@@ -18,9 +18,9 @@ from twogate.core.branches import Sum
 from twogate.core.chain import Chain
 from twogate.core.stages import Activation, Dense, Scale, Stage
 from twogate.core.time_stages import Flatten
-from twogate.data.encoding import Encoding
-from twogate.data.series import Series
-from twogate.data.units import rests_on_zero
+from twogate.data.series.features import FeatureEncoding
+from twogate.data.series.history import Series
+from twogate.data.series.instance_norm import rests_on_zero
 from twogate.tasks.forecast.rules import Linear
 
 
@@ -35,7 +35,7 @@ class Scaling:
     floored: bool  # whether the chain stops its forecasts at zero
 
     @classmethod
-    def fit(cls, inputs: Array, encoding: Encoding) -> Scaling:
+    def fit(cls, inputs: Array, encoding: FeatureEncoding) -> Scaling:
         """Fit to the training steps, sparing one-hots, waves and what a series scales itself."""
         measured = encoding.measured & ~encoding.relative
         mean, spread = inputs.mean(axis=0)[encoding.sources], inputs.std(axis=0)[encoding.sources]
@@ -90,7 +90,7 @@ class Scaling:
         )
 
 
-def has_floor(inputs: Array, encoding: Encoding) -> bool:
+def has_floor(inputs: Array, encoding: FeatureEncoding) -> bool:
     """Whether all targets of a single series rest on zero. Many series have that in their units."""
     targets = inputs[:, : len(encoding.targets)]
     rests = rests_on_zero(targets, np.zeros(len(inputs), np.intp))[-1].all()

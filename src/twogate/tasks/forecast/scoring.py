@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from twogate.core.arrays import Array
-from twogate.data.units import Units
-from twogate.data.windows import Windows
+from twogate.data.series.instance_norm import InstanceNorm
+from twogate.data.series.windows import Windows
 
 # Gives (batch, horizon, targets, values), or that flattened: a forecast, then any quantiles.
 Forecast = Callable[[Windows], Array]
@@ -57,17 +57,17 @@ def score(forecast: Forecast, windows: Windows) -> Errors:
     return Errors(by_step, by_series, below, covered, width)
 
 
-def of_inputs(function: Callable[[Array], Array], units: Units | None = None) -> Forecast:
+def of_inputs(function: Callable[[Array], Array], norm: InstanceNorm | None = None) -> Forecast:
     """Make a forecast of a function from (batch, window, features).
 
-    With `units`, the function works in those, and the windows and the forecast do not.
+    With `norm`, the function works on normalised values, and the windows and the forecast do not.
     """
-    if units is None:
+    if norm is None:
         return lambda windows: function(windows.x())
 
     def forecast(windows: Windows) -> Array:
-        y = function(replace(windows, units=units).x())
-        return units.undo(y.reshape(len(y), *windows.targets.shape[1:], -1), windows.positions)
+        y = function(replace(windows, norm=norm).x())
+        return norm.undo(y.reshape(len(y), *windows.targets.shape[1:], -1), windows.positions)
 
     return forecast
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twogate.core.arrays import Array
-from twogate.data.series import Series
+from twogate.data.series.history import Series
 
 _RUN = 8  # steps in a fingerprint
 _MOST_FINGERPRINTS = 2000  # besides those at the two ends of each series

@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from twogate.data.dates import find_time_columns
-from twogate.data.encoding import Encoding, leads_for
-from twogate.data.ids import Ids
-from twogate.data.known import steps_to_forecast
-from twogate.data.numbers import NumberReader
-from twogate.data.series import Series, encode, read_history
-from twogate.data.spacing import Spacing
-from twogate.data.tables import Source, read_table
-from twogate.data.timeline import Timeline
-from twogate.data.windows import Windows
+from twogate.data.series.covariates import steps_to_forecast
+from twogate.data.series.features import FeatureEncoding, leads_for
+from twogate.data.series.history import Series, encode, read_history
+from twogate.data.series.ids import Ids
+from twogate.data.series.timeline import Timeline
+from twogate.data.series.windows import Windows
+from twogate.data.tables import Source, TableReader, read_table
+from twogate.data.tables.spacing import Spacing
+from twogate.data.tables.time_columns import find_time_columns
 from twogate.errors import InputError
 from twogate.tasks.forecast.extremes import Extremes, describe_first, far_in_last_window
 from twogate.tasks.forecast.seen import Seen
@@ -28,7 +27,7 @@ MOST_STEPS = 2000  # in a window; also in the horizons of all targets together
 class Settings:
     """All that turns a table into windows, and all else that a forecaster remembers."""
 
-    encoding: Encoding
+    encoding: FeatureEncoding
     ids: tuple[str, ...]  # the columns that name a row's series; none for a single series
     time: tuple[str, ...]
     spacing: Spacing
@@ -111,10 +110,10 @@ class Settings:
 
     def _history(
         self, data: Source, sheet: str | None, decimal: str | None
-    ) -> tuple[NumberReader, Timeline]:
+    ) -> tuple[TableReader, Timeline]:
         expected = [*self.targets, *self.ids]
         table = read_table(data, expect=expected, sheet=sheet, usual_sheet=self.sheet)
-        reader = NumberReader(table, self.missing, decimal, self.decimal)
+        reader = TableReader(table, self.missing, decimal, self.decimal)
         targets, keys = ([table.find(n) for n in names] for names in (self.targets, self.ids))
         ids = Ids.read(table, keys) if keys else None
         renamed = not all(map(table.lookup, self.time)) and find_time_columns(
@@ -123,7 +122,7 @@ class Settings:
         time = renamed or [table.find(name) for name in self.time]
         return reader, read_history(reader, targets, time, self.spacing, ids)
 
-    def _require(self, reader: NumberReader, history: Timeline, least: int) -> None:
+    def _require(self, reader: TableReader, history: Timeline, least: int) -> None:
         if (longest := history.lengths.max()) < least:
             raise InputError(
                 f"{reader.table.name} has too few rows: {longest:,} of history"
@@ -131,7 +130,7 @@ class Settings:
                 f"{self.window:,} steps, so this needs at least {least:,}."
             )
 
-    def _encoded(self, reader: NumberReader, history: Timeline) -> Series:
+    def _encoded(self, reader: TableReader, history: Timeline) -> Series:
         series = encode(reader, history, self.encoding, self.window, self.horizon)
         far = far_in_last_window(self.extremes, series, self.encoding, self.window)
         if far.any():

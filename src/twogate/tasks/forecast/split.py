@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from twogate.core.arrays import Array
+from twogate.data.series.timeline import Timeline
 from twogate.data.tables import Table
-from twogate.data.timeline import Timeline
 from twogate.errors import InputError
 
 _LEAST_ROWS = 16

@@ -11,9 +11,9 @@ import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
-from twogate.data.series import Series
+from twogate.data.series.history import Series
+from twogate.data.series.windows import Windows
 from twogate.data.tables import Source
-from twogate.data.windows import Windows
 from twogate.formats.c.precision import int8_record
 from twogate.tasks.base import Standing
 from twogate.tasks.forecast.intervals import Intervals, Misses
@@ -173,10 +173,10 @@ class _Fit:
         return unit * score(of_inputs(forecast), windows.thinned(VALIDATION_WINDOWS)).rmse
 
     def _learnable(self, series: Series, part: Array) -> Windows:
-        return self.settings.windows(series, part).in_units(series.units)
+        return self.settings.windows(series, part).normalised(series.norm)
 
     def _scorable(self, series: Series, part: Array) -> Windows:
-        return scorable(self.settings.windows(series, part)).in_units(series.units)
+        return scorable(self.settings.windows(series, part)).normalised(series.norm)
 
     def _drifting(self, visible: Array) -> Array:
         steps = np.flatnonzero(visible)

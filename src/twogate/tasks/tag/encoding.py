@@ -13,8 +13,8 @@ import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
-from twogate.data.sentences import Sentences
-from twogate.data.vocabulary import UNKNOWN, Vocabulary
+from twogate.data.text.sentences import Sentences
+from twogate.data.text.vocabulary import UNKNOWN, Vocabulary
 
 FEATURES = 6  # of a word
 _HEAD, _TAIL = 10, 14  # the characters that are read of a longer word

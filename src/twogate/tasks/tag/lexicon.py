@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from twogate.core.arrays import Array
-from twogate.data.sentences import Sentences
+from twogate.data.text.sentences import Sentences
 from twogate.tasks.tag.encoding import normal
 
 

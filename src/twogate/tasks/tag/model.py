@@ -12,8 +12,9 @@ from twogate._files import StrPath
 from twogate.core.arrays import Array
 from twogate.core.stages import Embedding
 from twogate.data.batching import evenly_spread
-from twogate.data.sentences import Sentences, note
-from twogate.data.tables import Source, quoted
+from twogate.data.messages import note, quoted
+from twogate.data.tables import Source
+from twogate.data.text.sentences import Sentences
 from twogate.errors import InputError
 from twogate.formats.native import StoredTask
 from twogate.tasks.base import Examples, TaskModel

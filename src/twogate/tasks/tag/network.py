@@ -16,7 +16,7 @@ from twogate.core.chain import Chain
 from twogate.core.stages import Activation, Dense, Embedding
 from twogate.core.time_stages import Last, Pool
 from twogate.data.batching import Ragged, training_batches
-from twogate.data.vocabulary import UNKNOWN
+from twogate.data.text.vocabulary import UNKNOWN
 from twogate.tasks.tag.chains import Chains
 from twogate.tasks.tag.encoding import Encoded, Encoding
 from twogate.torch.chain import trainable_layer, trained_layer

@@ -13,10 +13,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from twogate.data.conll import TAG_NAMES, WORD_NAMES, Layout, lines
-from twogate.data.sentences import Row, Sentences, note
-from twogate.data.tables import Source, Table, fold, quoted, read_table
-from twogate.data.text import decode, read_bytes
+from twogate.data.files import decode, read_bytes
+from twogate.data.messages import note, quoted
+from twogate.data.tables import Source, Table, fold, read_table
+from twogate.data.text.conll import TAG_NAMES, WORD_NAMES, Layout, lines
+from twogate.data.text.sentences import Row, Sentences
 from twogate.errors import InputError
 
 Texts: TypeAlias = Sequence[str | Sequence[str]]  # running texts, or sentences already in words

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from twogate.data.sentences import Sentences
-from twogate.data.text import words
+from twogate.data.text.sentences import Sentences
+from twogate.data.text.words import words
 from twogate.tasks.tag.encoding import folded
 
 _MOST_PIECES, _MOST_CHARACTERS = 8, 24  # of a word that is put together again

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from twogate.data.batching import evenly_spread
-from twogate.data.sentences import Sentences
-from twogate.data.tables import Source, quoted
+from twogate.data.messages import quoted
+from twogate.data.tables import Source
+from twogate.data.text.sentences import Sentences
 from twogate.errors import InputError
 from twogate.tasks.base import Standing
 from twogate.tasks.tag.model import Settings, Tagger, metrics_of

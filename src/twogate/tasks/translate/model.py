@@ -12,9 +12,10 @@ import pandas as pd
 from twogate._files import StrPath
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged, evenly_spread
-from twogate.data.pairs import Layout, Pairs, Sources, read_pairs, read_sources
-from twogate.data.tables import Source, Table, quoted
-from twogate.data.vocabulary import UNKNOWN
+from twogate.data.messages import quoted
+from twogate.data.tables import Source, Table
+from twogate.data.text.pairs import Layout, Pairs, Sources, read_pairs, read_sources
+from twogate.data.text.vocabulary import UNKNOWN
 from twogate.errors import InputError
 from twogate.formats.native import StoredTask
 from twogate.tasks.base import Examples, TaskModel

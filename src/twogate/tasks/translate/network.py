@@ -21,7 +21,7 @@ from twogate.core.recurrent import Recurrent
 from twogate.core.stages import FUNCTIONS, Activation, Dense, Embedding
 from twogate.core.state import State
 from twogate.data.batching import Ragged, prediction_batches
-from twogate.data.vocabulary import FIRST, UNKNOWN
+from twogate.data.text.vocabulary import FIRST, UNKNOWN
 from twogate.tasks.translate.search import beam_search
 from twogate.training.options import TrainingOptions
 

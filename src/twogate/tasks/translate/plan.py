@@ -7,9 +7,9 @@ from typing import cast, get_args
 
 import numpy as np
 
-from twogate.data.pair_lines import GAP, WIDE_GAP
-from twogate.data.pairs import Pairs, read_pairs
 from twogate.data.tables import Source
+from twogate.data.text.pair_lines import GAP, WIDE_GAP
+from twogate.data.text.pairs import Pairs, read_pairs
 from twogate.errors import InputError
 from twogate.tasks.translate import DEFAULTS
 from twogate.tasks.translate.model import Reach, Settings

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rapidfuzz.distance import Levenshtein
 
-from twogate.data.pairs import Pairs
+from twogate.data.text.pairs import Pairs
 from twogate.tasks.translate.symbols import Symbols, Unit, split
 
 References = dict[str, list[str]]  # each distinct source's targets

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from twogate.core.arrays import Array
-from twogate.data.vocabulary import PADDING
+from twogate.data.text.vocabulary import PADDING
 
 BOUNDARY = PADDING  # the decoder's first input, and its last output
 

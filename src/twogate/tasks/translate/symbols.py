@@ -15,7 +15,7 @@ import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
-from twogate.data.vocabulary import Vocabulary
+from twogate.data.text.vocabulary import Vocabulary
 
 Unit = Literal["characters", "tokens"]
 Case = Literal["upper", "lower", "mixed"]

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from twogate.data.batching import evenly_spread
-from twogate.data.pairs import read_pairs
 from twogate.data.tables import Source
+from twogate.data.text.pairs import read_pairs
 from twogate.errors import InputError
 from twogate.tasks.base import Standing
 from twogate.tasks.translate import BEAM

@@ -1,0 +1,21 @@
+"""The wording that messages about data share."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def quoted(names: Sequence[object], limit: int = 8) -> str:
+    """List names for a message."""
+    shown = ", ".join(repr(str(name)[:60]) for name in names[:limit])
+    return shown + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def counted(number: int | np.integer, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * int(number != 1)}"
+
+
+def note(text: str) -> None:
+    """Tell the user of something that was assumed or left out."""
+    logging.getLogger("twogate").warning("%s", text)

@@ -1,0 +1,1 @@
+"""Numeric series and sequences: their time steps, features and windows."""

@@ -1,0 +1,102 @@
+"""The `.ts` format of the UCR and UEA archives, sktime and aeon: a line for each sequence."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from twogate._files import StrPath
+from twogate.core.arrays import Array
+from twogate.data.batching import Ragged
+from twogate.data.files import read_text
+from twogate.data.tables.numbers import LARGEST_VALUE
+from twogate.errors import FileError, InputError
+
+_STAMPED = re.compile(r"\(([^()]*),([^(),]*)\)")  # (time,value)
+_OUTER_COLON = re.compile(r":(?![^()]*\))")  # a time of day has colons too
+
+
+@dataclass(frozen=True)
+class TsFile:
+    steps: Ragged  # float64 (steps, channels), NaN where missing
+    labels: list[str] | None  # None unless the file has class labels
+
+
+def is_ts_file(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".ts"
+
+
+def read_ts(path: StrPath) -> TsFile:
+    stripped = enumerate(map(str.strip, re.split(r"\r\n?|\n", read_text(path))), 1)
+    lines = ((number, line) for number, line in stripped if line and line[0] not in "#%")
+    tags: dict[str, list[str]] = {}
+    for _, line in lines:
+        tag, *values = line.lower().split()
+        if tag == "@data":
+            break
+        tags[tag] = values
+    else:
+        raise FileError(f"{path} has no @data line, so it is not in the .ts format.")
+    stamped, classes, targets = (
+        tags.get(tag, [])[:1] == ["true"] for tag in ("@timestamps", "@classlabel", "@targetlabel")
+    )
+    declared = set(tags["@classlabel"][1:]) if classes else set()
+    cases: list[Array] = []
+    labels = []
+    for number, line in lines:
+        fields = _OUTER_COLON.split(line) if stamped else line.split(":")
+        try:
+            labels.append(fields.pop().strip() if classes or targets else "")
+            if not fields or "," in labels[-1]:
+                raise ValueError("expected a colon and a label at the end")
+            if declared and labels[-1].lower() not in {*declared, "", "?"}:
+                raise ValueError(f"the label {labels[-1][:40]!r} is not listed after @classLabel")
+            cases.append(_case(fields, stamped))
+            if len(fields) != cases[0].shape[1]:
+                raise ValueError(
+                    f"expected {cases[0].shape[1]} channels, as on the first line, found "
+                    f"{len(fields)}"
+                )
+        except ValueError as error:
+            raise InputError(f"{path}, line {number}: {error}. Correct the line.") from error
+    if not cases:
+        raise InputError(f"{path} has no sequences after @data.")
+    steps = Ragged.of_lengths(np.concatenate(cases), [len(case) for case in cases])
+    known = [label if label != "?" or label in declared else "" for label in labels]
+    return TsFile(steps, known if classes else None)
+
+
+def _case(fields: list[str], stamped: bool) -> Array:
+    """One line's channels as (steps, channels), without the missing steps that pad its end."""
+    if stamped:
+        case = pd.concat(map(_stamped_channel, fields), axis=1).sort_index().to_numpy(np.float64)
+    else:
+        channels = [_numbers(field.rstrip(", ").split(",")) for field in fields]
+        case = np.full((max(map(len, channels)), len(channels)), np.nan)
+        for index, channel in enumerate(channels):
+            case[: len(channel), index] = channel
+    return case[: np.flatnonzero(~np.isnan(case).all(axis=1)).max(initial=0) + 1]
+
+
+def _stamped_channel(field: str) -> pd.Series:
+    pairs = _STAMPED.findall(field)
+    if not pairs and field.strip():
+        raise ValueError(f"expected pairs (time,value), found {field[:40]!r}")
+    stamps = pd.Index([time.strip() for time, _ in pairs], dtype="str")
+    times = pd.to_numeric(stamps, errors="coerce")
+    index = pd.to_datetime(stamps, format="mixed") if pd.isna(times).any() else pd.Index(times)
+    if index.has_duplicates:
+        raise ValueError("a channel repeats a time")
+    return pd.Series(_numbers([value for _, value in pairs]), index)
+
+
+def _numbers(cells: list[str]) -> Array:
+    values = np.array([np.nan if cell.strip() in ("?", "") else float(cell) for cell in cells])
+    if (np.abs(values) > LARGEST_VALUE).any():
+        raise ValueError(f"a value is beyond the limit of {LARGEST_VALUE:g}")
+    return values

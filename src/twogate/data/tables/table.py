@@ -1,0 +1,105 @@
+"""Read a table as people save it, leaving every cell as it was written.
+
+What a cell means (a number, a date, a label such as ``NA`` or ``007``) is for the task to say.
+"""
+
+from __future__ import annotations
+
+import difflib
+import logging
+import os
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from twogate.data.messages import quoted
+from twogate.errors import InputError
+
+Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
+
+
+@dataclass
+class Table:
+    """Named columns of cells. The index of `cells` is each row's number in its source."""
+
+    cells: pd.DataFrame
+    name: str
+    separator: str | None = None  # None unless the source is text
+    sheet: str = ""  # its title, if the source is a workbook
+    notes: list[str] = field(default_factory=list)  # what was assumed or repaired, for the user
+    _logged: int = 0
+
+    @property
+    def columns(self) -> list[str]:
+        """The column names, in the source's order."""
+        return list(self.cells.columns)
+
+    def lookup(self, wanted: str) -> str | None:
+        """Return the column called `wanted`, whatever its letter case and spacing, or None."""
+        if wanted in self.columns:
+            return wanted
+        matches = [name for name in self.columns if fold(name) == fold(wanted)]
+        if len(matches) > 1:
+            raise InputError(
+                f"{self.name}: {wanted!r} could be any of the columns {quoted(matches)}. "
+                "Spell it exactly."
+            )
+        return matches[0] if matches else None
+
+    def find(self, wanted: str) -> str:
+        """Return the column called `wanted`, or raise an error that lists the columns."""
+        found = self.lookup(wanted)
+        if found is None:
+            close = difflib.get_close_matches(wanted, self.columns, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise InputError(
+                f"{self.name} has no column {wanted!r}. Its columns are "
+                f"{quoted(self.columns, limit=30)}.{hint}"
+            )
+        return found
+
+    def split_names(self, names: Iterable[str]) -> list[str]:
+        """Split comma-separated lists of columns, sparing a column with a comma in its name."""
+        split = (
+            part.strip()
+            for name in names
+            for part in ([name] if self.lookup(name) else name.split(","))
+        )
+        return list(dict.fromkeys(part for part in split if part))
+
+    def note(self, text: str) -> None:
+        """Record, once, something that was assumed or repaired."""
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def log_notes(self) -> None:
+        """Pass new notes to the "twogate" logger, which by default prints to standard error."""
+        for note in self.notes[self._logged :]:
+            logging.getLogger("twogate").warning("%s", note)
+        self._logged = len(self.notes)
+
+    def place(self, *rows: Any) -> str:
+        """Say where rows are, for a message: ``sales.csv, line 7``."""
+        word = ("line" if self.separator else "row") + "s" * (len(rows) > 1)
+        return f"{self.name}, {word} {' and '.join(map(str, rows))}"
+
+
+def fold(name: str) -> str:
+    """Reduce a name to what matters when matching: no case, spaces, hyphens or underscores."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """Return cells as trimmed text in one Unicode form, with "" for an empty cell."""
+    return cells.astype("str").fillna("").str.normalize("NFKC").str.strip()
+
+
+def as_written(cells: pd.Series) -> pd.Series:
+    """Return labels, ids or texts as trimmed text, with "" for an empty cell."""
+    if pd.api.types.is_float_dtype(cells):  # one empty cell turns a dataframe's 7 into 7.0
+        return cells.astype("str").fillna("").str.removesuffix(".0")
+    return cells.astype("str").fillna("").str.normalize("NFC").str.strip()

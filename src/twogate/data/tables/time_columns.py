@@ -1,0 +1,76 @@
+"""Find the columns that give a table's time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from twogate.data.tables.dates import PARTS, _holds_clock_times, holds_dates
+from twogate.data.tables.reader import TableReader
+from twogate.data.tables.table import fold
+
+_TIME_NAME = re.compile(
+    r"(.*date|time|timestamp|datetime|epoch|unixtime|ts|ds|t|fy|yr"
+    r"|(fiscal|financial|calendar)?(period|year|month|week|day))(\(.*\)|m?s|utc)?"
+)
+
+
+def find_time_columns(
+    reader: TableReader, taken: Sequence[str], series: NDArray[np.intp] | None = None
+) -> list[str]:
+    """Return the columns that together give each row's time; none if the table has no time.
+
+    `series` numbers each row's series, if there are several, which may then share their times.
+    """
+    table = reader.table
+    free = [column for column in table.columns if column not in taken]
+    parts = {fold(column): column for column in free if fold(column) in PARTS}
+    dated = [column for column in free if holds_dates(table.cells[column])]
+    # Of several date columns, the series' own is the one that repeats least.
+    dated.sort(key=lambda column: -table.cells[column].nunique())
+    if not dated and "year" in parts:
+        if "week" in parts and "day" not in parts:
+            return [parts["year"], parts["week"]]
+        if "month" in parts or "quarter" in parts:
+            return [parts[part] for part in PARTS if part in parts and part != "week"]
+    named = [column for column in free if _is_numeric_time(reader, column, series)]
+    for column in dated + named:
+        if not _repeats(table.cells[column], series):
+            return [column]
+        clocks = [c for c in free if c != column and _holds_clock_times(reader, c)]
+        return [column, *(clocks[:1] or [parts[p] for p in ("hour", "minute") if p in parts])]
+    return []
+
+
+def describes_time(reader: TableReader, column: str) -> bool:
+    """Whether a column holds dates, times of day or a part of a date, and so measures nothing."""
+    named = fold(column) in (*PARTS, "yr", "date", "timestamp") or _is_numeric_time(reader, column)
+    return named or holds_dates(reader.table.cells[column]) or _holds_clock_times(reader, column)
+
+
+def _repeats(cells: pd.Series, series: NDArray[np.intp] | None) -> bool:
+    return bool(pd.DataFrame({"cell": cells, "series": series}).duplicated().any())
+
+
+def _is_numeric_time(
+    reader: TableReader, column: str, series: NDArray[np.intp] | None = None
+) -> bool:
+    """Whether a column is named like a time and its numbers run one way, unlike T in °C."""
+    if not _TIME_NAME.fullmatch(fold(column)):
+        return False
+    numbers = reader.attempt(column)
+    if fold(column) in ("date", "datetime", "timestamp"):
+        return bool(np.isfinite(numbers.values).any() or numbers.unreadable.any())
+    filled = np.isfinite(numbers.values)
+    values = pd.Series(numbers.values[filled])
+    if series is None:
+        gaps = np.diff(values)
+    elif 0 < values.nunique() <= len(values) / 2 and not _repeats(values, series[filled]):
+        return numbers.plausible  # the series share its values, and each has them once
+    else:
+        gaps = values.groupby(series[filled]).diff().dropna().to_numpy()
+    return len(gaps) > 0 and numbers.plausible and max((gaps > 0).mean(), (gaps < 0).mean()) > 0.97

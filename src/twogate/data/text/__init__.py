@@ -1,0 +1,1 @@
+"""Words, vocabularies, tagged sentences and pairs of texts."""

@@ -1,0 +1,89 @@
+"""Sentences of words, with or without their tags."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from twogate.core.arrays import Array
+from twogate.data.batching import Ragged
+
+# A word, its tag or "", and what its sentence is called. A change of that starts a new sentence.
+Row = tuple[str, str, object]
+
+
+@dataclass(frozen=True)
+class Sentences:
+    """Sentence i is `words[starts[i]:starts[i + 1]]`, and none is empty."""
+
+    name: str  # of the source, for messages
+    words: Array  # of str objects, as written
+    tags: Array  # likewise, with "" for a word that has none
+    starts: Array  # (sentences + 1,)
+    ids: Array  # what the user calls each sentence; the parts of one that was cut share it
+
+    @classmethod
+    def of_rows(cls, name: str, rows: Iterable[Row]) -> Self:
+        words: list[str] = []
+        tags: list[str] = []
+        starts: list[int] = []
+        ids: list[object] = []
+        for word, tag, sentence in rows:
+            if not ids or sentence != ids[-1]:
+                starts.append(len(words))
+                ids.append(sentence)
+            words.append(sys.intern(word))  # a repeated word then costs only a pointer
+            tags.append(sys.intern(tag))
+        return cls(
+            name,
+            np.array(words, object),
+            np.array(tags, object),
+            np.array([*starts, len(words)]),
+            np.fromiter(ids, object, len(ids)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Array) -> Self:
+        lengths = self.lengths[rows]
+        starts = Ragged.of_lengths(self.words, lengths).starts
+        places = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], lengths)
+        return type(self)(self.name, self.words[places], self.tags[places], starts, self.ids[rows])
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.starts)
+
+    @property
+    def tagged(self) -> Array:
+        """Whether each word has a tag."""
+        return self.tags.astype(bool)
+
+    def split(self, values: Array) -> list[list[str]]:
+        """Each sentence's share of `values`, which has one for each word."""
+        return [
+            values[start:end].tolist()
+            for start, end in zip(self.starts, self.starts[1:], strict=False)
+        ]
+
+    def cut_before(self, places: Array) -> Self:
+        """Start further sentences at these words."""
+        starts = np.union1d(self.starts, places)
+        return replace(
+            self,
+            starts=starts,
+            ids=self.ids[np.searchsorted(self.starts, starts[:-1], "right") - 1],
+        )
+
+    def cut_to(self, most: int) -> Self:
+        """Cut each sentence of more than `most` words into equal parts."""
+        lengths, places = self.lengths, [self.starts]
+        for row in np.flatnonzero(lengths > most):
+            parts = -(-lengths[row] // most)
+            places.append(self.starts[row] + np.arange(parts) * lengths[row] // parts)
+        return self.cut_before(np.concatenate(places))

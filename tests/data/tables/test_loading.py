@@ -1,0 +1,161 @@
+import datetime
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from twogate.data.tables import read_table
+from twogate.data.tables.writing import to_text, write_table
+from twogate.errors import FileError, InputError
+
+CLEAN = "date,shop,sales\n2024-01-01,Zürich Süd,5\n2024-01-02,NA,007\n2024-01-03,None,9\n"
+CELLS = [
+    ["2024-01-01", "Zürich Süd", "5"],
+    ["2024-01-02", "NA", "007"],
+    ["2024-01-03", "None", "9"],
+]
+
+
+def read(tmp_path, content, **options):
+    path = tmp_path / "table.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(path, **{"expect": ["sales"], **options})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("\n", "\n,,\n\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Sales\n\n" + CLEAN,
+        "Source,Till,Export\nOn,2024-02-01,\n" + CLEAN,
+        f"```csv\n{CLEAN}```\n",
+    ],
+)
+def test_files_as_people_save_them_give_the_clean_cells(tmp_path, content):
+    table = read(tmp_path, content)
+    assert table.columns == ["date", "shop", "sales"]
+    assert table.cells.to_numpy().tolist() == CELLS
+
+
+def test_a_legacy_encoding_keeps_its_numbers(tmp_path):
+    assert read(tmp_path, CLEAN.encode("cp1252")).cells["sales"].tolist() == ["5", "007", "9"]
+
+
+def test_a_quoted_line_break_stays_in_its_cell_and_lines_are_still_counted(tmp_path):
+    table = read(tmp_path, 'note,sales\n"two\nlines",1\nx,2\n')
+    assert table.cells["note"].tolist() == ["two\nlines", "x"]
+    assert table.cells.index[-1] == 4
+
+
+def test_columns_are_found_in_any_case_and_an_exact_name_wins(tmp_path):
+    table = read(tmp_path, 'Net Sales,t,T,"a,b"\n1,2,3,4\n')
+    assert table.find("net_sales") == "Net Sales"
+    assert table.find("T") == "T"
+    assert table.split_names(["a,b", "t, T"]) == ["a,b", "t", "T"]
+    with pytest.raises(InputError, match=r"no column 'Net Sale'.*Did you mean 'Net Sales'"):
+        table.find("Net Sale")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("\n,,\n", "is empty"),
+        ("date,sales\n", "no rows"),
+        ("1,2\n3,4\n", "Add a header"),
+        ("sales,sales\n1,2\n", "several columns called 'sales'"),
+        ("day,sales\n1,900\n2,1,200\n3,800\n", "line 3 has 3 cells"),
+    ],
+)
+def test_a_broken_table_is_named(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize("content", [b"PK\x03\x04junk", b"PAR1junk", b"\xd0\xcf\x11\xe0junk"])
+def test_a_damaged_binary_file_is_named(tmp_path, content):
+    with pytest.raises(FileError, match=r"table\.csv"):
+        read(tmp_path, content)
+
+
+def test_an_unclosed_quote_does_not_swallow_the_rows_after_it(tmp_path):
+    with pytest.raises(FileError, match="line 3 opens a quote"):
+        read(tmp_path, 'sales,note\n1,a\n2,"b\n3,c\n4,d')
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(FileError, match=r"absent\.csv: No such file"):
+        read_table(tmp_path / "absent.csv")
+
+
+def test_a_workbook_gives_the_sheet_that_has_the_column(tmp_path):
+    book = openpyxl.Workbook()
+    for _ in range(9):
+        book.active.append(["Read me"])
+    sheet = book.create_sheet("Figures")
+    for row in (["Title"], [], [None, "date", "sales"], [None, datetime.date(2024, 1, 1), 1.234]):
+        sheet.append(row)
+    book.save(tmp_path / "book.xlsx")
+    table = read_table(tmp_path / "book.xlsx", expect=["sales"])
+    assert table.cells.to_dict("list") == {"date": [pd.Timestamp("2024-01-01")], "sales": [1.234]}
+    assert read_table(tmp_path / "book.xlsx", sheet="figures").columns == ["date", "sales"]
+    with pytest.raises(InputError, match=r"no sheet 'x'.*'Figures'"):
+        read_table(tmp_path / "book.xlsx", sheet="x")
+
+
+def test_parquet_and_dataframes_keep_a_date_index(tmp_path):
+    frame = pd.DataFrame({"y": [1, 2]}, index=pd.date_range("2024-01-01", periods=2))
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert read_table(frame).columns == read_table(tmp_path / "t.parquet").columns == ["time", "y"]
+    assert frame.index.name is None
+
+
+def test_written_text_cannot_run_as_a_formula(tmp_path):
+    frame = pd.DataFrame({"=1+1": [-1.5], "note": ["@SUM(A1)"]})
+    assert to_text(frame) == "'=1+1,note\n-1.5,'@SUM(A1)\n"
+    write_table(frame, tmp_path / "out.xlsx")
+    cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    assert [cell.data_type for row in cells for cell in row] == ["s", "s", "n", "s"]
+
+
+def test_harmless_labels_are_written_as_they_are(tmp_path):
+    labels = ["-1", "+2.5", "+", "-1+1", "\t=A1", "#N/A", "bell\x07"]
+    frame = pd.DataFrame({"label": pd.Categorical(labels)})
+    assert to_text(frame).split("\n")[1:6] == ["-1", "+2.5", "+", "'-1+1", "'\t=A1"]
+    write_table(frame, tmp_path / "out.xlsx")
+    cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"][1:]
+    assert [cell.value for cell in cells] == [*labels[:-1], "bell\ufffd"]
+    assert {cell.data_type for cell in cells} == {"s"}
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ('text\tn\n"Oh\t1\n"So" it is\t2\n', ['"Oh', '"So" it is']),
+        ("text;n\na, b, c;1\nd, e, f;2\n", ["a, b, c", "d, e, f"]),
+        ("text,n\na|b|c|d,1\ne|f|g|h,2\n", ["a|b|c|d", "e|f|g|h"]),
+        ('text\na, b; c\n"d,\ne"\n\nf\n""\n\n', ["a, b; c", "d,\ne", "", "f", ""]),
+        ("text\r\r\na\r\r\nb\r\r\nc\r\r\n", ["a", "b", "c"]),
+        ("text,,\na,,\nb,,\n", ["a", "b"]),
+        ("Text\n\nn;text\n1;a\n", ["a"]),
+        pytest.param(f"text,n\n{'a' * 200_000},1\n", ["a" * 200_000], id="long"),
+    ],
+)
+def test_free_text_keeps_its_quotes_and_separators(tmp_path, content, texts):
+    assert read(tmp_path, content, expect=["text"], texts=True).cells["text"].tolist() == texts
+
+
+def test_a_stray_quote_does_not_join_rows_up_to_the_next_one(tmp_path):
+    with pytest.raises(FileError, match="line 2 opens a quote"):
+        read(tmp_path, 'sales,note\n1,"a\n2,b\n3,"c d"\n')

@@ -1,0 +1,65 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from twogate.data.tables import Table, TableReader
+from twogate.errors import InputError
+
+NAN = np.nan
+
+
+def read(cells, separator=",", other=None, **options):
+    frame = pd.DataFrame({"y": cells, **({"x": other} if other else {})})
+    return TableReader(Table(frame, "t.csv", separator), **options).read("y")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["$1,200", "$950", "-$3.50", "($4)", "$ -", "-"], [1200, 950, -3.5, -4, 0, NAN]),
+        (["1,200", "1,350"], [1200, 1350]),
+        (["1.234,5", "12", "1.200"], [1234.5, 12, 1200]),
+        (["2,6", "1,200"], [2.6, 1.2]),
+        (["0,125", "0,250"], [0.125, 0.25]),
+        (["1\u00a0234,5 €", "7 €"], [1234.5, 7]),
+        (["1'234.5", "12,34,567"], [1234.5, 1234567]),
+        (["12%", "7.5%"], [12, 7.5]),
+        (["12 kg", "", "7.5 kg"], [12, NAN, 7.5]),
+        (["USD 12", "USD 1,300"], [12, 1300]),
+        (["\u22125", "5-", "+5", "1E3", "\uff11\uff12", " 3 "], [-5, -5, 5, 1000, 12, 3]),
+        (["NA", "n/a", "NaN", "#DIV/0!", "-", "1"], [NAN] * 5 + [1]),
+        (["TRUE", "false"], [1, 0]),
+        ([1.234, "1,5", None], [1.234, 1.5, NAN]),
+    ],
+)
+def test_numbers_as_people_write_them(cells, expected):
+    np.testing.assert_array_equal(read(cells), expected)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=20))
+def test_floats_are_read_exactly(values):
+    assert read([repr(value) for value in values]).tolist() == values
+
+
+@pytest.mark.parametrize("odd", ["about 5", "12k", "inf", "1e999", "1,2,3", "5 5", "€5", "1,5"])
+def test_what_is_not_a_number_is_named_with_its_line(odd):
+    with pytest.raises(InputError, match=f"line 2: expected a number in column 'y', found '{odd}'"):
+        read(["$1.5", "$2.5", odd])
+
+
+def test_markers_match_by_value_or_by_text():
+    values = read(["-200,0", "-200", "fault", "2,5"], ";", missing=["-200", "Fault"])
+    np.testing.assert_array_equal(values, [NAN, NAN, NAN, 2.5])
+    np.testing.assert_array_equal(read([-200, 3], missing=["-200"]), [NAN, 3])
+
+
+def test_an_ambiguous_mark_is_settled_by_the_table_or_the_user_and_never_guessed():
+    cells = ["1.200", "1.350"]
+    assert read(cells, ";", other=["2,5", "3"]).tolist() == [1200, 1350]
+    assert read(cells, ";", other=["2.5", "3"]).tolist() == [1.2, 1.35]
+    assert read(cells, ";", decimal=",").tolist() == [1200, 1350]
+    with pytest.raises(InputError, match="--decimal"):
+        read(cells, ";")
