@@ -51,6 +51,7 @@ endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NOMINSIZE
-  csrc/python/layer.cpp csrc/python/module.cpp csrc/python/stepper.cpp csrc/python/steps.cpp)
+  csrc/python/compiled.cpp csrc/python/layer.cpp csrc/python/module.cpp
+  csrc/python/stepper.cpp csrc/python/steps.cpp)
 target_link_libraries(_native PRIVATE core Python::NumPy)
 install(TARGETS _native LIBRARY DESTINATION twogate)

@@ -15,7 +15,7 @@ import torch
 
 import twogate as tg
 from twogate.api.device import export_c
-from twogate.formats.c.program import Program
+from twogate.api.subjects import subject_of
 from twogate.formats.c.runner import Runner
 from twogate.formats.c.source import Source
 
@@ -25,8 +25,9 @@ CORE = ["-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard", "
 def in_c(chain: tg.Chain, x: np.ndarray, int8: bool) -> np.ndarray:
     """The compiled export's output at each step of `x` (batch, time, features)."""
     with tempfile.TemporaryDirectory() as folder:
-        source = Source(Program(chain, int8), "net")
-        return Runner(source, Path(folder), ["cc", "-O2", "-march=native"])(x)
+        source = Source(subject_of(chain)[0], "net", int8)
+        run = Runner(source, Path(folder), ["cc", "-O2", "-march=native"])
+        return np.stack([run({"x": row})[0]["y"] for row in x])
 
 
 def cortex_m4_bytes(layer: tg.GRU, int8: bool) -> tuple[int, int]:

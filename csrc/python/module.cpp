@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "python/compiled.h"
 #include "python/stepper.h"
 #include "runtime/dispatch.h"
 
@@ -63,4 +64,9 @@ NB_MODULE(_native, module) {
   nb::class_<Stepper>(module, "Stepper")
       .def(nb::init<nb::handle, nb::handle, bool>(), "layers"_a, "state"_a, "batched"_a)
       .def("step", &Stepper::step, "x"_a.none(), "threads"_a);
+
+  nb::class_<Compiled>(module, "Compiled")
+      .def(nb::init<std::uintptr_t, Output, Output, Compiled::Shapes, Compiled::Shapes, bool>(),
+           "address"_a, array("work"), array("state"), "inputs"_a, "outputs"_a, "unlock"_a)
+      .def("step", &Compiled::step);
 }

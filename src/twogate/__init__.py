@@ -10,6 +10,7 @@ from twogate.core.layers import GRU, LSTM, RNN
 from twogate.errors import TwogateError
 
 if TYPE_CHECKING:
+    from twogate.api.compile import compile
     from twogate.api.identify import identify
     from twogate.api.inspection import inspect
     from twogate.api.live import from_flax, from_keras, from_torch, to_flax, to_keras, to_torch
@@ -26,6 +27,7 @@ __all__ = [
     "Chain",
     "Graph",
     "TwogateError",
+    "compile",
     "from_flax",
     "from_keras",
     "from_torch",
@@ -44,6 +46,7 @@ __all__ = [
 
 # Imported on first use, so that `import twogate` loads NumPy and the core alone.
 _LAZY = {
+    "api.compile": ["compile"],
     "api.identify": ["identify"],
     "api.inspection": ["inspect"],
     "api.live": ["from_flax", "from_keras", "from_torch", "to_flax", "to_keras", "to_torch"],

@@ -94,3 +94,18 @@ class Stepper:
     ) -> None: ...
     def step(self, x: object, threads: int) -> NDArray[Any] | None:
         """None, with nothing done, unless `x` is an aligned array of the right shape and dtype."""
+
+class Compiled:
+    """One step of a library that `twogate.compile` built, whose arrays are all float32."""
+
+    def __init__(
+        self,
+        address: int,  # of twogate_run; the caller keeps its library loaded
+        work: _Array,
+        state: _Array,
+        inputs: Sequence[Sequence[int]],  # shapes
+        outputs: Sequence[Sequence[int]],
+        unlock: bool,  # whether a step is long enough to release the GIL for
+    ) -> None: ...
+    def step(self, inputs: tuple[object, ...], /) -> Any:
+        """The output, or a tuple. None, with nothing done, unless each input is exactly right."""

@@ -10,11 +10,11 @@ import twogate as tg
 from tests.device.building import STRICT, run
 from tests.device.networks import STREAMS, WINDOWS, dense, normal
 from twogate.api.device import export_c
+from twogate.api.subjects import subject_of
 from twogate.core.branches import walk
 from twogate.core.stages import STAGE_CLASSES, Activation, Dense
 from twogate.core.time_stages import Centre, Flip
 from twogate.errors import ConversionError, FileError, InputError
-from twogate.formats.c.program import Program
 from twogate.formats.c.source import Source
 
 
@@ -106,7 +106,7 @@ def test_a_column_name_stays_in_its_comment(tmp_path):
         "/*/",
         "m/s",
     ]
-    source = Source(Program(tg.Chain([tg.RNN(7, 7)]), int8=False), "net", names, names)
+    source = Source(subject_of(tg.RNN(7, 7))[0], "net", input_names=names, output_names=names)
     source.write(tmp_path / "net.c", tmp_path / "net.h")
     assert "oops" not in run("gcc", "-std=c99", *STRICT, "-E", tmp_path / "net.c")
     assert '"m/s"' in (tmp_path / "net.h").read_text("ascii")

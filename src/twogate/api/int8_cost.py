@@ -1,27 +1,19 @@
 """Measuring what 8-bit weights cost a model."""
 
 import logging
-import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from twogate._files import StrPath
 from twogate.core.arrays import Array
-from twogate.core.chain import Chain
-from twogate.errors import FileError
 from twogate.formats.c import trials
-from twogate.formats.c.precision import checksum
-from twogate.formats.c.program import Program
+from twogate.formats.c.precision import as_int8, checksum
 from twogate.formats.c.report import Int8
 from twogate.formats.c.source import Source
-from twogate.formats.c.states import State
+from twogate.formats.c.subjects import ChainSubject, Subject
 from twogate.tasks.base import ChainModel, Examples
 
 if TYPE_CHECKING:
@@ -33,41 +25,61 @@ _MOST_EXAMPLES = 1_000
 
 def int8_cost(
     source: Source,
-    rounded: Chain,
-    sample: ArrayLike | StrPath | None,
+    exact: Subject,
+    sample: trials.Sample | None,
     task: ChainModel | None,
     data: "tables.Source | None",
 ) -> Int8:
-    """Compare the chain of `source` with `rounded`, on the most real inputs that there are."""
-    chain, metrics, metrics_on = source.program.chain, None, None
+    """Compare the rounded subject of `source` with `exact`, on the most real inputs at hand."""
+    metrics, metrics_on = None, None
     examples: dict[str, Examples] = {}
-    if task and data is not None:
-        before = _scores(task, data)
-        with _without_notes():
-            after = _scores(task._with_chain(rounded), data)
-            examples = task._examples(data, most=_MOST_EXAMPLES) if sample is None else {}
-        metrics, metrics_on = _changes(before, after), "data"
-    elif task and (record := task.report.get("int8")) and record["checksum"] == checksum(rounded):
-        metrics, metrics_on = _changes(record["float32"], record["int8"]), "training"
+    if task:
+        rounded = as_int8(task.chain)
+        if data is not None:
+            before = _scores(task, data)
+            with _without_notes():
+                after = _scores(task._with_chain(rounded), data)
+                examples = task._examples(data, most=_MOST_EXAMPLES) if sample is None else {}
+            metrics, metrics_on = _changes(before, after), "data"
+        elif (record := task.report.get("int8")) and record["checksum"] == checksum(rounded):
+            metrics, metrics_on = _changes(record["float32"], record["int8"]), "training"
 
-    lengths = None
-    if examples:
-        inputs, x, lengths = "data", examples["network"].x, examples["network"].lengths
-    elif sample is None:
-        inputs, x = "random", trials.random_inputs(chain)
-    else:
-        inputs, x = "sample", trials.sample_inputs(chain, _load_sample(sample))
-    exact, y = (_outputs(c, x, lengths, source.start).astype(float) for c in (chain, rounded))
-    finite = np.isfinite(exact).all() and np.isfinite(y).all()
+    inputs = "data" if examples else "random" if sample is None else "sample"
+    runs, kept = _runs(exact, sample, examples.get("network"))
+
+    def outputs(subject: Subject) -> Array:
+        each = (y[kept].ravel() for x in runs for y in subject.run(x, source.start)[0].values())
+        return np.concatenate(list(each)).astype(float)
+
+    right, y = outputs(exact), outputs(source.subject)
+    finite = np.isfinite(right).all() and np.isfinite(y).all()
     return Int8(
-        float32_flash_bytes=replace(source, program=Program(chain, int8=False)).flash_bytes,
+        float32_flash_bytes=Source(exact, source.stem, start=source.start).flash_bytes,
         inputs=inputs,
-        max_error=float(np.abs(y - exact).max()) if finite else None,
-        rms_error=_rms(y - exact) if finite else None,
-        rms_output=_rms(exact) if finite else None,
+        max_error=float(np.abs(y - right).max()) if finite else None,
+        rms_error=_rms(y - right) if finite else None,
+        rms_output=_rms(right) if finite else None,
         metrics=metrics,
         metrics_on=metrics_on,
     )
+
+
+def _runs(
+    subject: Subject, sample: trials.Sample | None, examples: Examples | None
+) -> tuple[list[trials.Arrays], slice]:
+    """Inputs to run, each from a reset, and the steps that count: for a task, just its answer."""
+    every = slice(None)
+    if isinstance(subject, ChainSubject) and (examples or sample is not None):
+        if examples:
+            x, lengths = examples.x, examples.lengths
+        elif sample is not None:
+            x, lengths = trials.chain_sample(subject.chain, subject.length, sample), None
+        if subject.length:
+            return [{"x": x}], every
+        if lengths is None:
+            return [{"x": row} for row in x], every
+        return [{"x": row[:n]} for row, n in zip(x, lengths, strict=True)], slice(-1, None)
+    return [next(subject.noise()) if sample is None else subject.sample(sample)], every
 
 
 def _scores(task: ChainModel, data: "tables.Source") -> dict[str, Any]:
@@ -88,33 +100,12 @@ def _without_notes() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
-def _outputs(chain: Chain, x: Array, lengths: Array | None, start: State | None) -> Array:
-    """With `lengths`, only each sequence's answer, which is that of its last real step."""
-    if lengths is None or chain.window:
-        return trials.engine_outputs(chain, x, start)
-    rows = (row[None, :length] for row, length in zip(x, lengths, strict=True))
-    return np.array([trials.engine_outputs(chain, row, start)[0, -1].copy() for row in rows])
-
-
 def _changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, dict[str, float]]:
     return {
         name: {"float32": before[name], "int8": after[name], "change": after[name] - before[name]}
         for name in _METRICS
         if name in before
     }
-
-
-def _load_sample(sample: ArrayLike | StrPath) -> ArrayLike:
-    if not isinstance(sample, str | os.PathLike):
-        return sample
-    try:
-        with Path(sample).open("rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-    except (OSError, ValueError, EOFError, MemoryError) as error:
-        raise FileError(
-            f"Cannot read {sample} as a .npy array of inputs ({error}). Write one with "
-            "numpy.save; a table to score a trained task on goes in --data."
-        ) from error
 
 
 def _rms(values: Array) -> float:

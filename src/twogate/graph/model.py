@@ -97,8 +97,8 @@ class Graph:
                 else:
                     yield program
 
-        if program := next(traced(iter(self._free.choices())), None):
-            return [program]
+        if working := list(traced(iter(self._free.choices()))):
+            return working if len(working) == 1 else [max(working, key=self._count_states)]
         self._failure = failures[0] if failures else "its file does not give every input's axes"
         programs = list(islice(traced(self._free.trials()), 2))
         # What fails in the same words at every size is no matter of size.
@@ -107,6 +107,11 @@ class Graph:
         if always and not programs and not self._tracer.switches:
             raise ConversionError(self._failure)
         return programs
+
+    def _count_states(self, program: Program) -> int:
+        """A state of the wrong size may still run, by broadcasting."""
+        states = self._named_states or pairs.pair(program).states
+        return sum(pairs.alike(program.inputs[x], program.outputs[y]) for x, y in states.items())
 
     def _traced_on_trial(self, shapes: Shapes) -> Program:
         try:
@@ -187,15 +192,21 @@ class Graph:
         if not program.states:
             notes.append("it has no states, so each step is a call of its own")
         say("The stream", notes)
+        return self._stream_of(program)
+
+    def _stream_of(self, program: Program) -> GraphStream:
         return GraphStream(self, program)
+
+    def _with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> "Graph":
+        given = sizes.by_name(shapes, "shapes")
+        return Graph(self._source, self._shapes | given, self._constants, self._named_states)
 
     def _fixed(
         self, shapes: Mapping[str, Sequence[int]] | None = None
     ) -> tuple[Program, list[str]]:
         """The one program to compile or export, and notes on the sizes that were chosen for it."""
-        if shapes is not None and (given := sizes.by_name(shapes, "shapes")):
-            options = (self._shapes | given, self._constants, self._named_states)
-            return Graph(self._source, *options)._fixed()
+        if shapes is not None and sizes.by_name(shapes, "shapes"):
+            return self._with_shapes(shapes)._fixed()
         if switches := self._tracer.switches:
             raise ConversionError(
                 printable(

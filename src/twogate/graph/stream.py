@@ -59,12 +59,13 @@ class GraphStream:
                 "For one step, use step()."
             )
         (count,) = counts
-        steps = [
-            self._advance(list((arrays | {n: x[at, ...] for n, x in stacked.items()}).values()))
-            for at in range(count)
-        ]
+        every = [np.broadcast_to(arrays[n], (count, *x.shape)) for n, x in self._inputs.items()]
+        return results(self._advance_many(every, count))
+
+    def _advance_many(self, inputs: Sequence[Array], count: int) -> list[Array]:
+        steps = [self._advance([x[at, ...] for x in inputs]) for at in range(count)]
         empty = [np.empty((0, *y.shape), y.dtype) for y in self._outputs.values()]
-        return results([np.stack(parts) for parts in zip(*steps, strict=True)] or empty)
+        return [np.stack(parts) for parts in zip(*steps, strict=True)] or empty
 
     def _converted(self, inputs: Sequence[ArrayLike]) -> dict[str, Array]:
         hint = " The stream carries the states itself." * bool(self._states)

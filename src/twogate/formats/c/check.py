@@ -1,119 +1,169 @@
-"""Compares a compiled export with the engine: over a long run, and then step by step."""
+"""Compares compiled C with its reference: over a long run, and then step by step."""
 
 import math
-import tempfile
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from twogate.core.arrays import Array
-from twogate.core.chain import Chain
-from twogate.core.stages import Scale
-from twogate.errors import ConversionError
-from twogate.formats.c.precision import with_dtype
-from twogate.formats.c.runner import Runner, find_compiler
-from twogate.formats.c.source import Source
-from twogate.formats.c.states import State, as_fields, from_fields
-from twogate.formats.c.trials import engine_outputs, random_inputs
+from twogate.errors import ConversionError, InputError
+from twogate.formats.c import trials
+from twogate.formats.c.subjects import TOLERANCE, Subject
+from twogate.formats.c.trials import Arrays
 
-TOLERANCE = 1e-5
-_SAME_ORDER = 10  # a drift is put down to rounding if it is at most this many times the engine's
+_SAME_ORDER = (
+    10  # an error is put down to rounding if it is at most this many times the reference's
+)
+_MOST_SETTLING_LOOKS = 100
+
+# Runs the C from a reset, and gives every step's outputs and the states after it.
+Run = Callable[[Arrays], tuple[Arrays, Arrays]]
 
 
 @dataclass(frozen=True)
 class Check:
-    """How far the compiled export was from the engine. Errors are in the units of `_units`."""
+    """How far the C was from its reference. Errors are in the subject's `units`."""
 
     compiler: str
     steps: int
     overflows: bool  # whether the model itself overflows on noise, so that `steps` are fewer
     difference: float  # the largest in any output over the run, in the output's own units
     error: float
-    step_error: float | None  # with each step started from the same state; None for a window
-    rounding: float | None  # the engine's float32 against its float64, if `error` is too large
+    step_error: float | None  # with each step started from the same state; None without states
+    rounding: float | None  # what other rounding does to the reference, if an error is too large
+    reference: str = "the engine"
+    inputs: str = "noise"  # or "sample"
 
 
-def check(source: Source, reference: Chain) -> Check | None:
-    """Compare with `reference`, and raise if they disagree. None if there is no compiler."""
-    x = random_inputs(reference)
-    expected = engine_outputs(reference, x, source.start)
-    overflow = np.flatnonzero(~(np.abs(expected) < np.finfo(np.float32).max).all(axis=-1))
-    if overflow.size and not reference.window:
-        half = overflow[0] // 2 + 1
-        x, expected = x[:, :half], expected[:, :half]
-    with tempfile.TemporaryDirectory(prefix="twogate-") as scratch:
-        compiler = find_compiler(Path(scratch))
-        if compiler is None:
-            return None
-        folder = Path(scratch) / "build"
-        folder.mkdir()
-        run = Runner(source, folder, [*compiler, "-std=c99", "-O2"])
-        y = run(x)
-        states = run.states() if source.program.state and not reference.window else None
+def check(
+    subject: Subject, run: Run, compiler: str, sample: Arrays | None, start: Arrays | None = None
+) -> Check | None:
+    """Raise if they disagree. None if the model gives nothing finite to compare."""
+    found = _trial(subject, subject.noise() if sample is None else [sample], start, sample is None)
+    if found is None:
+        return None
+    x, expected, overflows = found
+    y, states = run(x)
+    units = {name: subject.units(name, array) for name, array in expected.items()}
+    error, step_error, rounding = _error(y, expected, units), None, None
 
-    units = _units(reference, expected)
-    error = _error(y, expected, units)
-    step_error = _step_error(source, reference, x[0], y[0], states, units) if states else None
-    fault, rounding = None, None
-    if step_error is not None and step_error > TOLERANCE:
-        fault = f"{step_error:.1e} in a single step"
-    elif error > TOLERANCE:
-        narrow, wide = (
-            engine_outputs(with_dtype(reference, dtype), x, source.start)
-            for dtype in (np.float32, np.float64)
-        )
-        rounding = _error(narrow, wide, units)
-        if step_error is None or not error <= _SAME_ORDER * rounding < math.inf:
-            fault = f"{error:.1e} (its own float32 and float64 results differ by {rounding:.1e})"
-    if fault:
+    def rounding_behind(error: float, sensitivity: Callable[[int], float], what: str) -> float:
+        """How far other rounding moves the reference, provided that it explains `error`."""
+        worst = 0.0
+        for variant in range(1, subject.variants + 1):
+            worst = max(worst, sensitivity(variant))
+            if error <= _SAME_ORDER * worst < math.inf:
+                return worst
         raise ConversionError(
-            f"The C, built with {compiler[0]}, differs from the engine by {fault}, where "
+            f"The C, built with {compiler}, differs from {subject.reference_name} by {error:.1e}"
+            f"{what} (its own {subject.other_rounding} differ by {worst:.1e}), where "
             f"{TOLERANCE:.0e} is allowed. Nothing was written. To export it unchecked, pass "
             "--no-check."
         )
-    steps, difference = x.shape[0] * x.shape[1], _error(y, expected, 1)
-    return Check(compiler[0], steps, bool(overflow.size), difference, error, step_error, rounding)
 
+    if states:
+        # No rounding can build up in single steps, and a saturated output cannot hide a state.
+        begun = start or subject.zeros()
+        before = {name: np.concatenate([begun[name][None], a[:-1]]) for name, a in states.items()}
+        stepped = subject.steps(x, before)
+        sizes = {name: _largest_so_far(array) for name, array in stepped[1].items()}
 
-def _units(chain: Chain, outputs: Array) -> Array:
-    """What counts as 1 in each output: 1, or its largest magnitude if that is more.
+        def from_stepped(outputs: Arrays, after: Arrays) -> float:
+            return max(_error(outputs, stepped[0], units), _error(after, stepped[1], sizes))
 
-    A final scaling is undone first. Otherwise a fault could hide below a pressure's level of
-    101,325, or in a current of 1e-9.
-    """
-    rows, last = outputs.reshape(-1, outputs.shape[-1]), chain.stages[-1]
-    largest: Array = np.abs(rows).max(axis=0)
-    if not isinstance(last, Scale):
-        return np.maximum(largest, 1)
-    unscaled = np.maximum(np.abs(rows - last.offset).max(axis=0), np.abs(last.factor))
-    resolution = np.finfo(np.float32).eps * largest + np.finfo(np.float32).tiny
-    units: Array = np.maximum(unscaled, 2 * resolution / TOLERANCE)  # the last bit may differ
-    return units
-
-
-def _error(y: Array, expected: Array, units: Array | int) -> float:
-    if not (np.isfinite(y).all() and np.isfinite(expected).all()):
-        return math.inf
-    return float((np.abs(y.astype(np.float64) - expected) / units).max())
-
-
-def _step_error(
-    source: Source, reference: Chain, x: Array, y: Array, states: State, units: Array
-) -> float:
-    """The largest error of an output or a state, with the engine put where the C was each time.
-
-    No rounding can build up in this, and a saturated output cannot hide a wrong state.
-    """
-    program = source.program
-    first = source.start or reference.stream(1).state
-    later = from_fields(program, states)
-    stream = reference.stream(len(x))  # a row for each step
-    stream.state = {name: np.concatenate([first[name], later[name][:-1]]) for name in first}
-    errors = [_error(y, stream.step(x), units)]
-    for field, expected in as_fields(program, stream.state).items():
-        largest_so_far = np.maximum.accumulate(np.abs(expected).max(axis=1, initial=1))
-        errors.append(
-            _error(states[field][:, : expected.shape[1]], expected, largest_so_far[:, None])
+        if (step_error := from_stepped(y, states)) > TOLERANCE:
+            rounding = rounding_behind(
+                step_error,
+                lambda n: from_stepped(*subject.steps(x, before, n)),
+                " in a single step",
+            )
+    if error > TOLERANCE:
+        rounding = rounding_behind(
+            error, lambda n: _error(subject.run(x, start, n)[0], expected, units), ""
         )
-    return max(errors)
+    difference = _error(y, expected, dict.fromkeys(y, np.array(1)))
+    steps, inputs = (
+        trials.count(x) * subject.steps_per_call,
+        "noise" if sample is None else "sample",
+    )
+    reference = subject.reference_name
+    return Check(
+        compiler, steps, overflows, difference, error, step_error, rounding, reference, inputs
+    )
+
+
+def _trial(
+    subject: Subject, candidates: Iterable[Arrays], start: Arrays | None, is_noise: bool
+) -> tuple[Arrays, Arrays, bool] | None:
+    """The inputs that suit the model best, its outputs, and whether they were cut short."""
+    best, most = None, 0
+    for x in candidates:
+        try:
+            y = subject.run(x, start)[0]
+        except InputError:  # an index that is computed from the noise
+            if is_noise:
+                continue
+            raise
+        finite = [_is_finite(array).reshape(len(array), -1) for array in y.values()]
+        bad = np.flatnonzero(~np.concatenate(finite, axis=1).all(axis=1))
+        if not bad.size:
+            return x, y, False
+        if (good := sum(int(flags.sum()) for flags in finite)) > most:
+            half = bad[0] // 2 + 1 if subject.interface.states and bad[0] else len(finite[0])
+            best, most = (trials.first(x, half), trials.first(y, half), half < len(finite[0])), good
+    return best
+
+
+def _is_finite(array: Array) -> Array:
+    flags: Array = np.abs(array.astype(np.float64)) < np.finfo(np.float32).max
+    return flags
+
+
+def _largest_so_far(states: Array) -> Array:
+    sizes = np.abs(states.astype(np.float64))
+    axes = tuple(range(1, states.ndim))
+    return np.maximum.accumulate(sizes.max(axes, keepdims=True, initial=1, where=_is_finite(sizes)))
+
+
+def _error(actual: Arrays, expected: Arrays, units: Mapping[str, Array]) -> float:
+    """The largest, wherever the expected value is finite."""
+    worst = 0.0
+    for name, right in expected.items():
+        with np.errstate(all="ignore"):
+            errors = np.abs(actual[name].astype(np.float64) - right) / units[name]
+        largest = errors.max(initial=0, where=_is_finite(right))
+        worst = math.inf if np.isnan(largest) else max(worst, float(largest))
+    return worst
+
+
+def settled_state(subject: Subject) -> Arrays:
+    """The state once the model has had enough zeros to be at rest."""
+    face = subject.interface
+    if not face.streams or any(port.allowed for port in face.inputs):
+        raise ConversionError(
+            "Only a stream of samples can settle on silence, and this model takes "
+            f"{'tokens' if face.streams else 'a fixed window'}. Leave out --settle."
+        )
+
+    def after(state: Arrays, steps: int) -> Arrays:
+        silence = {port.label: np.zeros((steps, *port.shape), np.float32) for port in face.inputs}
+        later = subject.run(silence, state)[1]
+        return state | {name: later[name] for name in subject.settling_states}
+
+    def same(one: Arrays, other: Arrays) -> bool:
+        return all(
+            np.isfinite(a).all() and np.allclose(a, other[name], rtol=1e-6, atol=1e-6)
+            for name, a in one.items()
+        )
+
+    earlier = after(subject.zeros(), 1)
+    for _ in range(_MOST_SETTLING_LOOKS):
+        state = after(earlier, subject.settling_steps)
+        if same(state, earlier) and same(state, after(state, 1)):  # a cycle may divide those steps
+            return state
+        earlier = state
+    raise ConversionError(
+        f"This model's state still moves after {_MOST_SETTLING_LOOKS * subject.settling_steps:,} "
+        "steps of silence, so it has none to settle on. Leave out --settle."
+    )

@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from twogate.formats.c.check import TOLERANCE, Check
+from twogate.formats.c.check import Check
+from twogate.formats.c.subjects import TOLERANCE
 
 _SOURCES = {
     "sample": "the sample",
@@ -55,10 +56,11 @@ class Report:
     check: Check | None
     int8: Int8 | None
     notes: list[str]
+    static_bytes: int = 0  # working memory that is too large for the stack
 
     @property
     def ram_bytes(self) -> int:
-        return self.state_bytes + self.stack_bytes
+        return self.state_bytes + self.stack_bytes + self.static_bytes
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"ram_bytes": self.ram_bytes}
@@ -70,11 +72,13 @@ class Report:
             else ""
         )
         per = f"window of {self.window:,} steps" if self.window else "step"
+        per = per if self.window or self.state_bytes else "call"
         return [
             f"Wrote {' and '.join(self.files)}: {', '.join(self.functions)}",
             f"flash: {self.flash_bytes:,} bytes of weights{share}, plus the code",
             f"RAM: {self.ram_bytes:,} bytes ({self.state_bytes:,} of state, "
-            f"{self.stack_bytes:,} of arrays on the stack)",
+            f"{self.static_bytes or self.stack_bytes:,} of "
+            f"{'static arrays' if self.static_bytes else 'arrays on the stack'})",
             f"multiply-adds: {self.multiply_adds:,} per {per}",
             *self._check_lines(),
             *(self.int8.lines() if self.int8 else ()),
@@ -86,21 +90,28 @@ class Report:
         if check is None:
             return []
         built = f"check: built with {check.compiler}, and"
-        engine = f"the engine{' on the same 8-bit weights' * bool(self.int8)}"
-        if check.rounding is None:
+        reference = check.reference + " on the same 8-bit weights" * bool(self.int8)
+        over = f"over {check.steps:,} steps{' of the sample' * (check.inputs == 'sample')}"
+        if check.error <= TOLERANCE:
             share = f" ({check.error:.1e} of the outputs' scale)"
             lines = [
-                f"{built} within {check.difference:.1e} of {engine} over {check.steps:,} steps"
+                f"{built} within {check.difference:.1e} of {reference} {over}"
                 f"{share * (check.error != check.difference)}"
             ]
         else:
             lines = [
-                f"{built} NOT within {TOLERANCE:.0e} of {engine} over {check.steps:,} steps: "
-                f"it drifts by {check.error:.1e}",
-                "This model amplifies rounding: the engine's own float32 and float64 results "
-                f"drift apart by {check.rounding:.1e}. Started from the same state, every step "
-                f"of the C is within {check.step_error:.1e} of the engine's.",
+                f"{built} NOT within {TOLERANCE:.0e} of {reference} {over}: "
+                f"it drifts by {check.error:.1e}"
             ]
+        if check.rounding is not None:
+            lines.append(
+                f"On these inputs the model amplifies rounding: other rounding moves "
+                f"{check.reference}'s own results by {check.rounding:.1e}."
+                + f" Started from the same state, every step of the C is within "
+                f"{check.step_error or 0:.1e}."
+                * (check.step_error is not None)
+                + " --sample checks it on real inputs." * (check.inputs == "noise")
+            )
         if check.overflows:
-            lines.append("The check stopped early, as this model overflows in a long run of noise.")
+            lines.append("The check stopped early, as this model overflows in a long run.")
         return lines

@@ -1,21 +1,23 @@
 """Builds an export with the compiler at hand, and runs it."""
 
-import itertools
 import os
 import shlex
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from twogate.core.arrays import Array
 from twogate.errors import ConversionError, InputError
+from twogate.formats.c import trials
+from twogate.formats.c.interface import Port
 from twogate.formats.c.source import Source
+from twogate.formats.c.trials import Arrays
 
 
-def _run(command: Sequence[str | Path], folder: Path) -> str | None:
-    """None if the command succeeds, and otherwise the end of its complaint."""
+def complaint_of(command: Sequence[str | Path], folder: Path) -> str | None:
+    """None if the command succeeds, and otherwise the end of what it says."""
     try:
         result = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
@@ -33,37 +35,46 @@ def find_compiler(folder: Path) -> list[str] | None:
     except ValueError as error:
         raise InputError(f"$CC must be a command ({error}). Correct it, or unset it.") from error
     for command in (chosen, ["cc"], ["gcc"], ["clang"]):
-        built = command and not _run([*command, "probe.c", "-o", "probe"], folder)
-        if built and not _run([folder / "probe"], folder):
+        built = command and not complaint_of([*command, "probe.c", "-o", "probe"], folder)
+        if built and not complaint_of([folder / "probe"], folder):
             return command
     return None
 
 
-class Runner:
-    """An export, written and compiled in `folder`."""
+def dtype_of(port: Port) -> np.dtype[Any]:
+    return np.dtype(np.float32 if port.type == "float" else np.int32)
 
-    def __init__(self, source: Source, folder: Path, compiler: Sequence[str]) -> None:
-        self._program = source.program
-        self._folder = folder
+
+def record(ports: Sequence[Port]) -> np.dtype[Any]:
+    """One step of these arrays, end to end, under their C names."""
+    return np.dtype([(port.name, dtype_of(port), port.shape) for port in ports])
+
+
+class Runner:
+    """An export, written and compiled in `folder` as a program. `launcher` is an emulator."""
+
+    def __init__(
+        self, source: Source, folder: Path, compiler: Sequence[str], launcher: Sequence[str] = ()
+    ) -> None:
+        self._face, self._folder, self._launcher = source.face, folder, launcher
         code = folder / f"{source.stem}.c"
         source.write(code, folder / f"{source.stem}.h")
         main = folder / f"{source.name}_runner.c"
         main.write_bytes(source.render("runner.c.j2").encode())
-        if complaint := _run([*compiler, code, main, "-o", "runner"], folder):
+        if complaint := complaint_of([*compiler, code, main, "-o", "runner"], folder):
             raise ConversionError(f"{compiler[0]} could not build the export: {complaint}")
 
-    def __call__(self, x: Array) -> Array:
-        """Run the sequences or windows `x` (batch, time, ...), each from a reset."""
-        chain = self._program.chain
-        x.astype(np.int32 if chain.takes_tokens else np.float32).tofile(self._folder / "x.bin")
-        if complaint := _run([self._folder / "runner", str(x.shape[1])], self._folder):
+    def __call__(self, x: Arrays) -> tuple[Arrays, Arrays]:
+        """From a reset: every step's outputs, and the states after it."""
+        face, folder = self._face, self._folder
+        steps = np.zeros(trials.count(x), record(face.inputs))
+        for port in face.inputs:
+            steps[port.name] = x[port.label]
+        (folder / "x.bin").write_bytes(np.int32(len(steps)).tobytes() + steps.tobytes())
+        if complaint := complaint_of([*self._launcher, folder / "runner"], folder):
             raise ConversionError(f"The export was built, but did not run: {complaint}")
-        y = np.fromfile(self._folder / "y.bin", np.float32)
-        return y.reshape(*x.shape[: 1 if chain.window else 2], -1)
-
-    def states(self) -> dict[str, Array]:
-        """Each field of the state (steps, floats), after every step of the latest run."""
-        sizes = self._program.state
-        *starts, total = itertools.accumulate(sizes.values())
-        structs = np.fromfile(self._folder / "states.bin", np.float32).reshape(-1, total)
-        return dict(zip(sizes, np.split(structs, starts, axis=1), strict=True))
+        results = np.fromfile(folder / "y.bin", record([*face.outputs, *face.states]))
+        return (
+            {port.label: results[port.name] for port in face.outputs},
+            {port.label: results[port.name] for port in face.states},
+        )

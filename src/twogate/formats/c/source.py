@@ -1,45 +1,30 @@
-"""Fills the templates, and keeps users' names from being anything but names."""
+"""Assembles a C file and its header, and keeps users' names from being anything but names."""
 
 import functools
 import re
 import textwrap
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 import numpy as np
 
-from twogate.core.layers import cell_of
-from twogate.errors import InputError
-from twogate.formats.c.constants import (
-    MOST_INTERLEAVED,
-    PADDING,
-    Constant,
-    literals,
-    pad_gates,
-    padded,
-)
-from twogate.formats.c.program import Program
-from twogate.formats.c.states import State, as_fields
+from twogate.core.arrays import Array
+from twogate.formats.c import layout, passes
+from twogate.formats.c.constants import Constant
+from twogate.formats.c.emit import affine, function_of
+from twogate.formats.c.fusion import Block
+from twogate.formats.c.interface import identifier
+from twogate.formats.c.kernels import Kernel, Repeat, Step, flattened
+from twogate.formats.c.layout import Buffer, Kind, Strided
+from twogate.formats.c.planner import plan
+from twogate.formats.c.subjects import Subject
+from twogate.formats.c.tiling import WIDTHS
 
-_HELPER_TEMPLATES = ("maths.c.j2", "products.c.j2")
-# C leaves the meaning of these undefined in an #include, which has no escapes.
-_NOT_INCLUDABLE = re.compile(r"""["'\\]|\?\?""")
-_STANDARD_HEADERS = ("stddef", "stdint")
-
-
-def identifier(stem: str) -> str:
-    """The prefix of the C names in the file `stem`.c: `my-amp` gives `my_amp`."""
-    if _NOT_INCLUDABLE.search(stem) or not stem.isprintable() or stem.lower() in _STANDARD_HEADERS:
-        raise InputError(
-            f"C cannot include a header called {stem + '.h'!r}. Choose a name without quotes, "
-            "backslashes or control characters, and not that of a standard header."
-        )
-    plain = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode()
-    name = re.sub(r"[^A-Za-z0-9]+", "_", plain).strip("_")
-    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+MOST_STACK_BYTES = 2**18  # of working memory; more is static
+_MOST_INLINED = 12  # kernels. More stay functions, which share code and compile quickly
 
 
 def _comment(text: str) -> str:
@@ -57,81 +42,168 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(
-        cell_of=cell_of, padded=padded, padding=PADDING, interleaved=MOST_INTERLEAVED
-    )
-    environment.filters.update(comment=_comment, literal=lambda x: literals(np.array([x]))[0])
+    environment.filters.update(comment=_comment)
     return environment
 
 
 def _helpers_called_by(code: str) -> list[str]:
     """Only these go into a file, since compilers warn of an unused function."""
-    helpers: list[str] = []
-    for template in map(_templates().get_template, reversed(_HELPER_TEMPLATES)):
-        for name, block in reversed(template.blocks.items()):
-            if re.search(rf"\b{name}\(", code):
-                helpers.insert(0, "".join(block(template.new_context())).strip())
-                code += helpers[0]
-    return helpers
+    template, helpers = _templates().get_template("maths.c.j2"), []
+    called = set(re.findall(r"(\w+)\(", code))
+    for name, block in reversed(template.blocks.items()):
+        for width in (width for width in WIDTHS if f"{name}{width}" in called):
+            text = "".join(block(template.new_context({"width": width}))).strip()
+            helpers.append(text.replace("$", str(width)))
+            called |= set(re.findall(r"(\w+)\(", helpers[-1]))
+    return helpers[::-1]
 
 
-@dataclass(frozen=True)
+class _Definition(NamedTuple):
+    name: str
+    summary: str
+    parameters: str
+    lines: Sequence[str]
+
+
 class Source:
-    """A program under the name `stem`.c."""
+    """A model as the C file `stem`.c. `start` is the state after a reset, if that is not zeros."""
 
-    program: Program
-    stem: str
-    input_names: Sequence[str] = ()
-    output_names: Sequence[str] = ()
-    start: State | None = None  # after a reset, if not zeros: that of a stream with one row
-
-    @property
-    def name(self) -> str:
-        return identifier(self.stem)
-
-    @property
-    def constants(self) -> list[Constant]:
-        return [*self.program.constants, *self._settled().values()]
+    def __init__(
+        self,
+        subject: Subject,
+        stem: str,
+        int8: bool = False,
+        start: Mapping[str, Array] | None = None,
+        input_names: Sequence[str] = (),
+        output_names: Sequence[str] = (),
+    ) -> None:
+        self.subject, self.stem, self.name, self.start = subject, stem, identifier(stem), start
+        self.face = face = subject.interface
+        self.plan = plan(passes.for_c(subject.program, int8), face.private_layout)
+        self._int8, self._labels = int8, {"input_names": input_names, "output_names": output_names}
+        self._constants: dict[tuple[str, bytes], Constant] = {}
+        self._kernels: dict[tuple[str, ...], _Definition] = {}
+        self._counts: Counter[str] = Counter()
+        self._names = {self.plan.inputs[p.label].buffer: p.name for p in face.inputs}
+        self._names |= {self.plan.outputs[p.label].buffer: p.name for p in face.outputs}
+        self._names |= {self.plan.states[p.label].buffer: f"state->{p.name}" for p in face.states}
+        self._calls = {"step": self._statements(self.plan.steps)}
+        self._inline = len(self._calls["step"]) <= _MOST_INLINED
+        if face.private_layout:
+            self._calls |= self._state_copies()
+        self._settled = {}
+        for port in face.states if start else ():
+            if start and (value := start[port.label]).any():
+                stored = np.zeros(port.size, np.float32)
+                stored[self.plan.states[port.label].addresses()] = value.ravel()
+                self._settled[port.name] = self._constant(stored, "settled")
 
     @property
     def flash_bytes(self) -> int:
-        return sum(constant.values.nbytes for constant in self.constants) + 4 * self.program.zeros
+        return sum(constant.values.nbytes for constant in self._constants.values())
 
-    def _settled(self) -> dict[str, Constant]:
-        fields = as_fields(self.program, self.start) if self.start else {}
-        return {
-            field: Constant(f"{field}_settled", pad_gates(row))
-            for field, (row,) in fields.items()
-            if row.any()
-        }
+    @property
+    def state_bytes(self) -> int:
+        return 4 * max(sum(port.size for port in self.face.states), 1) * self.face.streams
+
+    @property
+    def work_bytes(self) -> int:
+        return 4 * self.plan.work_floats
+
+    @property
+    def multiply_adds(self) -> int:
+        """In the matrix products of one call."""
+        return sum(
+            turns * step.reads()[-1].count
+            for step, turns in flattened(self.plan.steps)
+            if isinstance(step, Kernel) and len(step.terms) == 2
+        )
+
+    def _state_copies(self) -> dict[str, list[str]]:
+        out, into = Block(), Block()
+        for port in self.face.states:
+            plain = layout.whole(Buffer(Kind.OUTPUT, port.size), port.shape)
+            self._names[plain.buffer] = port.name
+            out.assign([(plain, self.plan.states[port.label])])
+            into.assign([(self.plan.states[port.label], plain)])
+        return {"get_state": self._statements(out.steps), "set_state": self._statements(into.steps)}
+
+    def _numbered(self, kind: str) -> str:
+        self._counts[kind] += 1
+        return f"{kind}_{self._counts[kind]}"
+
+    def _constant(self, values: Array, kind: str = "weights") -> Constant:
+        key = values.dtype.str, values.tobytes()
+        if key not in self._constants:
+            self._constants[key] = Constant(self._numbered(kind), values)
+        return self._constants[key]
+
+    def _pointer(self, x: Strided | Array) -> str:
+        if not isinstance(x, Strided):
+            return self._constant(x).name
+        if x.buffer.values is not None:
+            base, offset = self._constant(x.buffer.values, "table").name, x.offset
+        else:
+            base = self._names.get(x.buffer, "work")
+            offset = x.offset + self.plan.places.get(x.buffer, 0)
+        turns = [(f"t{depth}", stride) for depth, (_, stride) in enumerate(x.turns)]
+        return affine([(base, 1), (str(offset or ""), 1), *turns])
+
+    def _statements(self, steps: Sequence[Step], depth: int = 0) -> list[str]:
+        lines = []
+        for step in steps:
+            if isinstance(step, Repeat):
+                body = (f"    {line}" for line in self._statements(step.body, depth + 1))
+                lines += [f"FOR(t{depth}, {step.count}, 1) {{", *body, "}"]
+                continue
+            kind, summary, arguments, code = function_of(step)
+            parameters = ", ".join(argument.declaration for argument in arguments)
+            if (key := (parameters, *code)) not in self._kernels:
+                self._kernels[key] = _Definition(self._numbered(kind), summary, parameters, code)
+            pointers = ", ".join(self._pointer(argument.source) for argument in arguments)
+            lines.append(f"{self._kernels[key].name}({pointers});")
+        return lines
 
     def render(self, template: str, **more: object) -> str:
-        chain = self.program.chain
         return (
             _templates()
             .get_template(template)
             .render(
-                program=self.program,
-                chain=chain,
+                face=self.face,
+                stem=self.stem,
                 name=self.name,
                 NAME=self.name.upper(),
                 header=f"{self.stem}.h",
-                input_type="int32_t" if chain.takes_tokens else "float",
-                settled=self._settled(),
+                settled=self._settled,
+                work_floats=self.plan.work_floats,
+                static_work=self.work_bytes > MOST_STACK_BYTES,
                 **more,
             )
         )
 
+    @functools.cached_property
+    def code(self) -> str:
+        words = set(re.findall(r"\w+", " ".join(self._calls["step"])))
+        arrays = [port.name for port in (*self.face.inputs, *self.face.outputs)]
+        unused = [name for name in ["state"] * self.face.streams + arrays if name not in words]
+        kernels = self._kernels.values()
+        model = self.render("model.c.j2", kernels=kernels, calls=self._calls, unused=unused)
+        helpers = _helpers_called_by(model)
+        used = set(re.findall(r"(?:vec|LANES)(\d+)", model + "".join(helpers)))
+        return self.render(
+            "source.c.j2",
+            model=model,
+            helpers=helpers,
+            widths=[width for width in WIDTHS if str(width) in used],
+            inline=self._inline,
+            constants=self._constants.values(),
+        )
+
+    @property
+    def header(self) -> str:
+        outline = textwrap.wrap(self.subject.outline, 96)
+        return self.render("header.h.j2", outline=outline, int8=self._int8, **self._labels)
+
     def write(self, code_path: Path, header_path: Path) -> None:
-        model = self.render("model.c.j2")
-        code = self.render(
-            "source.c.j2", model=model, helpers=_helpers_called_by(model), constants=self.constants
-        )
-        header = self.render(
-            "header.h.j2",
-            outline=textwrap.wrap(repr(self.program.chain), 96),
-            input_names=self.input_names,
-            output_names=self.output_names,
-        )
-        code_path.write_bytes(code.encode())
-        header_path.write_bytes(header.encode())
+        code_path.write_bytes(self.code.encode())
+        header_path.write_bytes(self.header.encode())

@@ -1,0 +1,156 @@
+"""Recurrent nodes spelled out as loops of products and pointwise functions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from twogate.core.arrays import Array
+from twogate.core.cell import Cell
+from twogate.core.layers import cell_of, weights_of
+from twogate.core.weights import Weights
+from twogate.graph import moves, nn, ops
+from twogate.graph.ops import add, matmul, multiply
+from twogate.graph.primitives import Recur
+from twogate.graph.tensor import Tensor
+
+_FADED = 1e-12  # a smaller state becomes zero, before it or its square turns subnormal
+_MOST_SIDE_BY_SIDE = 32  # units up to which a step waits on itself, so that siblings come free
+_VECTOR = 8  # smaller cells share a vector, through block-diagonal weights
+_MOST_HOISTED = 2**13  # values of the input product that may be held, if x itself is smaller
+
+
+class _Direction(NamedTuple):
+    """One direction of one node, with time running forward."""
+
+    weights: Weights
+    x: Tensor  # (time, batch, features)
+    state: list[Tensor]  # each (batch, size)
+    mask: Tensor | None  # (time, batch)
+    reverse: bool
+
+
+def sibling_key(recur: Recur, x: Tensor) -> object | None:
+    """Independent nodes with one key run faster in one loop. None for a node that would not."""
+    layer = recur.layer
+    if x.shape[0] == 1 or layer.hidden_size > _MOST_SIDE_BY_SIDE or recur.masked:
+        return None
+    shapes = tuple(None if a is None else a.shape for a in weights_of(layer)[0][0])
+    return x.shape, shapes, cell_of(layer).kernel[:3]
+
+
+def spell_out(nodes: Sequence[tuple[Recur, Sequence[Tensor]]]) -> list[list[Tensor]]:
+    """The outputs of each node, which is given with its inputs. Several must be siblings."""
+    each = [_directions(recur, inputs) for recur, inputs in nodes]
+    (recur, inputs), *_ = nodes
+    directions = [direction for own in each for direction in own]
+    groups = [directions] if sibling_key(recur, inputs[0]) else [[d] for d in directions]
+    results = (result for group in groups for result in _run(cell_of(recur.layer), group))
+    outputs = []
+    for own in each:
+        ys, *states = zip(*(next(results) for _ in own), strict=True)
+        outputs.append([moves.concat(ys, -1), *map(moves.stack, states)])
+    return outputs
+
+
+def _directions(recur: Recur, inputs: Sequence[Tensor]) -> list[_Direction]:
+    x, *state = inputs
+    mask = state.pop() if recur.masked else None
+    directions = []
+    for at, weights in enumerate(weights_of(recur.layer)[0]):
+        own = [moves.index(part, at) for part in state]
+        if at or recur.layer.reverse:
+            flipped = mask and moves.flip(mask, 0)
+            directions.append(_Direction(weights, moves.flip(x, 0), own, flipped, True))
+        else:
+            directions.append(_Direction(weights, x, own, mask, False))
+    return directions
+
+
+def _run(cell: Cell, directions: Sequence[_Direction]) -> list[list[Tensor]]:
+    """Each direction's y and final states. Tensors here lead with an axis of D packs of them."""
+    first, count = directions[0], len(directions)
+    units = len(first.weights.weight_hh) // len(cell.gates)
+    share = max(
+        n for n in range(1, count + 1) if not count % n and (n == 1 or n * units <= _VECTOR)
+    )
+    packs = [directions[at : at + share] for at in range(0, count, share)]
+    weights = _packed([[d.weights for d in pack] for pack in packs], len(cell.gates))
+    x = moves.stack([moves.concat([d.x for d in pack], -1) for pack in packs])
+    state = [
+        moves.stack([moves.concat([d.state[part] for d in pack], -1) for pack in packs])
+        for part in range(cell.state_count)
+    ]
+    _, time, batch, features = x.shape
+    hoisted = x.size // features * weights.weight_ih.shape[2] <= max(_MOST_HOISTED, 4 * x.size)
+    if hoisted:
+        rows = moves.reshape(x, (len(packs), time * batch, features))
+        x = moves.reshape(_affine(rows, weights.weight_ih, weights.bias_ih), (*x.shape[:3], -1))
+
+    def body(state: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        from_x = rows[0] if hoisted else _affine(rows[0], weights.weight_ih, weights.bias_ih)
+        after = [ops.pointwise("flush", s, _FADED) for s in _step(cell, weights, from_x, state)]
+        if first.mask is None:
+            return after, after[:1]
+        real = moves.index(rows[1], ..., None)
+        kept = [ops.where(real, new, old) for new, old in zip(after, state, strict=True)]
+        return kept, [ops.where(real, after[0], 0)]
+
+    scanned = [moves.move_axis(x, 1, 0), *([first.mask] if first.mask else [])]
+    final, (y,) = ops.loop(time, body, state, scanned)
+    results = []
+    for at, direction in enumerate(directions):
+        pack, place = divmod(at, share)
+        own, *states = (
+            moves.split(moves.along(joined, -3, pack), share)[place] for joined in (y, *final)
+        )
+        results.append([moves.flip(own, 0) if direction.reverse else own, *states])
+    return results
+
+
+def _packed(packs: Sequence[Sequence[Weights]], gates: int) -> Weights:
+    """Matrices (D, inputs, gates * units) and biases (D, 1, gates * units), a pack as one cell."""
+
+    def joined(arrays: Sequence[Array], blocks: int) -> Array:
+        parts = np.stack([a.reshape(blocks, len(a) // blocks, -1) for a in arrays], axis=1)
+        if arrays[0].ndim == 2:
+            parts = parts[:, :, :, None] * np.eye(len(arrays), dtype=parts.dtype)[:, None, :, None]
+        return parts.reshape(len(arrays) * len(arrays[0]), -1).T
+
+    def field(name: str) -> Array | None:
+        if getattr(packs[0][0], name) is None:
+            return None
+        blocks = 1 if name == "weight_hr" else gates
+        return np.stack([joined([getattr(w, name) for w in pack], blocks) for pack in packs])
+
+    return Weights._make(map(field, Weights._fields))
+
+
+def _affine(x: Tensor, weight: Array, bias: Array | None, columns: slice = slice(None)) -> Tensor:
+    y = matmul(x, weight[..., columns])
+    return y if bias is None else add(y, bias[..., columns])
+
+
+def _step(cell: Cell, weights: Weights, from_x: Tensor, state: list[Tensor]) -> list[Tensor]:
+    _, w_hh, _, b_hh, w_hr = weights
+    h, activate = state[0], nn.ACTIVATIONS[cell.activation]
+
+    def gate(a: Tensor) -> Tensor:
+        return nn.hard_sigmoid(a, cell.gate_slope) if cell.gate_slope else ops.pointwise("gate", a)
+
+    if cell.kind == "rnn":
+        return [activate(add(_affine(h, w_hh, b_hh), from_x))]
+    if cell.kind == "lstm":
+        i, f, g, o = moves.split(add(_affine(h, w_hh, b_hh), from_x), 4)
+        c = add(multiply(gate(f), state[1]), multiply(gate(i), activate(g)))
+        h = multiply(gate(o), activate(c))
+        return [h if w_hr is None else matmul(h, w_hr), c]
+    split = 2 * h.shape[-1]
+    from_h = _affine(h, w_hh, b_hh, slice(None if cell.reset_after else split))
+    r, z = moves.split(gate(add(*(moves.along(a, -1, slice(split)) for a in (from_h, from_x)))), 2)
+    if cell.reset_after:
+        carried = multiply(r, moves.along(from_h, -1, slice(split, None)))
+    else:
+        carried = _affine(multiply(r, h), w_hh, b_hh, slice(split, None))
+    n = activate(add(carried, moves.along(from_x, -1, slice(split, None))))
+    return [add(multiply(ops.subtract(1, z), n), multiply(z, h))]
