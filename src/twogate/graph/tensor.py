@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from twogate.core.arrays import Array
 from twogate.errors import ConversionError
-from twogate.graph.primitives import Primitive, Shape, View
+from twogate.graph.primitives import Loop, MatMul, Primitive, Recur, Reduce, Shape, View
 
 MOST_ELEMENTS = 2**30  # in one tensor, so that C can index it with an int
 
@@ -98,6 +98,18 @@ def charge(shape: Shape, itemsize: int) -> None:
         spend(shape, itemsize)
 
 
+def work_of(primitive: Primitive, inputs: Sequence[Tensor]) -> int:
+    """What computing a constant is charged beyond its size, so that a budget bounds time too."""
+    if isinstance(primitive, Loop):
+        nodes = primitive.body.nodes
+        sizes = sum(32 + y.size for node in nodes for y in node.outputs)
+        return primitive.count * (32 + sizes + sum(work_of(n.primitive, n.inputs) for n in nodes))
+    if isinstance(primitive, MatMul | Recur):
+        width = inputs[1].shape[-1] ** (2 if isinstance(primitive, Recur) else 1)
+        return inputs[0].size * (1 + width // 64) + inputs[1].size
+    return inputs[0].size if isinstance(primitive, Reduce) else 0
+
+
 def apply(
     primitive: Primitive, inputs: Sequence[Tensor], *results: tuple[Shape, DTypeLike]
 ) -> tuple[Tensor, ...]:
@@ -109,6 +121,7 @@ def apply(
     if len(values) == len(inputs):
         for output in () if isinstance(primitive, View) else outputs:
             charge(output.shape, output.dtype.itemsize)
+        charge((work_of(primitive, inputs),), 1)
         with np.errstate(all="ignore"):
             return tuple(map(constant, primitive.run(*values)))
     node = Node(primitive, tuple(inputs), outputs)

@@ -31,6 +31,11 @@ class Step:
     outputs: list[str]  # "" for one that nothing uses
     memo: dict[Any, Any] = field(default_factory=dict)  # what its operator keeps between traces
 
+    @property
+    def reads(self) -> list[str]:
+        """Once for each use."""
+        return [*self.inputs, *_reads(self.node).difference(self.inputs)]
+
 
 @dataclass(eq=False)
 class Block:
@@ -90,15 +95,11 @@ class Preparer:
             if not any(used):
                 continue
             needed.difference_update(used)
-            needed.update(filter(None, node.input))
+            needed |= _reads(node)
             try:
-                steps.append(step := self._step(node, used))
+                steps.append(self._step(node, used))
             except ConversionError as error:
                 self.obstacles[str(error)] = None
-                needed.update(name for inner in nodes_in([node]) for name in inner.input)
-                continue
-            for value in step.attributes.values():
-                needed |= value.captured if isinstance(value, Block) else set()
         return Block(inputs, outputs, {}, steps[::-1], needed - {*inputs, ""})
 
     def dtype(self, code: int) -> np.dtype[Any]:
@@ -122,7 +123,7 @@ class Preparer:
         name = self._layer_names.get(id(node), (node.name,))[0]
         try:
             attributes = {a.name: self._attribute(a) for a in node.attribute}
-            _check_attributes(operator, attributes)
+            self._check_attributes(kind, operator, attributes)
         except ConversionError as error:
             raise ConversionError(f"{kind} with {error}") from error
         if kind in cells.OPERATORS:
@@ -131,6 +132,20 @@ class Preparer:
             except ConversionError as error:
                 raise ConversionError(f"the {kind} {name} ({error})") from error
         return Step(node, name, self.opset, operator, attributes, list(node.input), outputs)
+
+    def _check_attributes(self, kind: str, operator: Operator, attributes: dict[str, Any]) -> None:
+        parameters = parameters_of(operator)
+        taken = set(parameters) - {"step", "trace"}
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            if not onnx.defs.has(kind, self.opset):
+                raise ConversionError(f"opset {self.opset}, where the installed onnx lacks it")
+            taken = set(onnx.defs.get_schema(kind, self.opset).attributes)
+        for name, value in attributes.items():
+            if name not in taken:
+                raise ConversionError(f"the attribute {name}")
+            allowed = parameters[name].annotation if name in parameters else None
+            if get_origin(allowed) is Literal and value not in get_args(allowed):
+                raise ConversionError(f"{name}={value}")
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         value = helper.get_attribute_value(attribute)
@@ -157,15 +172,14 @@ class Preparer:
         return constant(numpy_helper.to_array(tensor), dtype)
 
 
-def _check_attributes(operator: Operator, attributes: dict[str, Any]) -> None:
-    parameters = parameters_of(operator)
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    for name, value in attributes.items():
-        if name in ("step", "trace") or (name not in parameters and not takes_any):
-            raise ConversionError(f"the attribute {name}")
-        allowed = parameters[name].annotation if name in parameters else None
-        if get_origin(allowed) is Literal and value not in get_args(allowed):
-            raise ConversionError(f"{name}={value}")
+def _reads(node: onnx.NodeProto) -> set[str]:
+    """The names that a node takes from its graph, those that its subgraphs take included."""
+    names = set(node.input)
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        inner = {value.name for value in graph.output}.union(*map(_reads, graph.node))
+        own = [value.name for value in [*graph.input, *graph.initializer]]
+        names |= inner.difference(own, *(step.output for step in graph.node))
+    return names - {""}
 
 
 def _sorted(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
@@ -179,6 +193,5 @@ def _sorted(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
             order[pending.pop()] = None
             continue
         entered.add(at)
-        read = (name for inner in nodes_in([nodes[at]]) for name in inner.input)
-        pending += {makers[name] for name in read if name in makers} - entered
+        pending += {makers[name] for name in _reads(nodes[at]) if name in makers} - entered
     return [nodes[at] for at in order]

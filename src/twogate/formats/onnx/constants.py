@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
 from onnx import helper, numpy_helper
 
 from twogate.core.arrays import Array
@@ -137,6 +138,29 @@ class Scope:
             self._budget.spend(tensor.name, tensor.dims, dtype.itemsize)
             return numpy_helper.to_array(tensor)
         return numpy_helper.to_array(_with_data(tensor, self._budget))
+
+
+def inlined(model: onnx.ModelProto, budget: Budget | None) -> onnx.ModelProto:
+    if not model.functions:
+        return model
+    if budget:
+        _check_inlining(model, budget)
+    return onnx.inliner.inline_local_functions(model)
+
+
+def _check_inlining(model: onnx.ModelProto, budget: Budget) -> None:
+    """Functions that each call the next twice would grow without bound."""
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def size(node: onnx.NodeProto) -> int:
+        key = (node.domain, node.op_type, node.overload)
+        if key in functions and key not in sizes:
+            sizes[key] = sum(map(size, functions[key].node))
+        inner = (n for a in node.attribute for graph in (a.g, *a.graphs) for n in graph.node)
+        return int(node.ByteSize()) + sizes.get(key, 0) + sum(map(size, inner))
+
+    budget.spend("its functions", [sum(map(size, model.graph.node))])
 
 
 def load_external_data(model: onnx.ModelProto, budget: Budget) -> onnx.ModelProto:

@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 
 import onnx
-import onnx.inliner
 
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
@@ -12,7 +11,7 @@ from twogate.errors import ConversionError
 from twogate.formats.contents import Contents
 from twogate.formats.limits import Budget, read_whole
 from twogate.formats.onnx import cells, chains
-from twogate.formats.onnx.constants import Scope
+from twogate.formats.onnx.constants import Scope, inlined
 from twogate.graph.source import Source
 
 
@@ -27,9 +26,7 @@ def parse(path: Path) -> tuple[onnx.ModelProto, Scope]:
     """The model with its functions inlined, and its outermost graph."""
     model = onnx.load_model_from_string(read_whole(path))  # external data is read when needed
     opset, budget = opset_of(model), Budget(path)
-    if model.functions:
-        _check_inlining(model, budget)
-        model = onnx.inliner.inline_local_functions(model)
+    model = inlined(model, budget)
     return model, Scope(model.graph, opset, budget)
 
 
@@ -73,18 +70,3 @@ def layers_of(top: Scope) -> tuple[Contents, dict[str, Recurrent]]:
             "LSTM or RNN node; load it whole, or read the Keras or PyTorch file that it came from"
         )
     return contents, layers
-
-
-def _check_inlining(model: onnx.ModelProto, budget: Budget) -> None:
-    """Functions that each call the next twice would grow without bound."""
-    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    sizes: dict[tuple[str, str, str], int] = {}
-
-    def size(node: onnx.NodeProto) -> int:
-        key = (node.domain, node.op_type, node.overload)
-        if key in functions and key not in sizes:
-            sizes[key] = sum(map(size, functions[key].node))
-        inner = (n for a in node.attribute for graph in (a.g, *a.graphs) for n in graph.node)
-        return int(node.ByteSize()) + sizes.get(key, 0) + sum(map(size, inner))
-
-    budget.spend("its functions", [sum(map(size, model.graph.node))])

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import onnx
-import onnx.inliner
 
 from twogate.errors import ConversionError
+from twogate.formats.contents import cause_of
 from twogate.formats.limits import Budget, most_unpacked
 from twogate.formats.onnx.blocks import Preparer
-from twogate.formats.onnx.constants import load_external_data
+from twogate.formats.onnx.constants import inlined, load_external_data
 from twogate.formats.onnx.operators.registry import LimitError, is_computed
-from twogate.formats.onnx.tracing import Trace
+from twogate.formats.onnx.tracing import MALFORMED, Trace
 from twogate.graph.source import Declared, Source
 from twogate.graph.tensor import Spend, Tensor, folding_budget
 
@@ -30,15 +30,19 @@ class OnnxSource(Source):
                 f"its opset is {opsets[0] if opsets else 'not given'}, and whole networks are read "
                 f"up to opset {NEWEST_OPSET}; export it at that or an older one"
             )
-        if model.functions and budget is None:  # a file's are measured, then inlined, as it is read
-            model = onnx.inliner.inline_local_functions(model)
+        model = inlined(model, budget)
         self.model = load_external_data(model, budget) if budget else model
         self._stored = sum(tensor.ByteSize() for tensor in self.model.graph.initializer)
         self._stored += sum(node.ByteSize() for node in self.model.graph.node)
         graph, preparer = self.model.graph, Preparer(opsets[0])
         preparer.name_layers(graph)
-        with folding_budget(_allowance(self._stored)):
-            self._block = preparer.graph(graph)
+        try:
+            with folding_budget(_allowance(self._stored)):
+                self._block = preparer.graph(graph)
+        except MALFORMED as error:
+            raise ConversionError(
+                f"its graph does not hold together ({cause_of(error)})"
+            ) from error
         self.inputs, self.outputs = {}, self._block.outputs
         for value in graph.input:
             try:

@@ -111,7 +111,7 @@ class Trace:
             raise NodeError(f"{_describe(step, arguments)} cannot be traced: {cause}") from None
         except (NeedsValueError, NodeError, LimitError):
             raise
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise NodeError(
                 f"{_describe(step, arguments)} cannot be traced: {cause_of(error)}"
             ) from error
@@ -119,9 +119,9 @@ class Trace:
 
 
 # A node's arguments are not checked beforehand, so a wrong one raises any of these.
-_MALFORMED = (
+MALFORMED = (
     *(ConversionError, InputError, ValueError, TypeError, AttributeError),
-    *(LookupError, ArithmeticError, RecursionError),
+    *(LookupError, ArithmeticError, RuntimeError, onnx.checker.ValidationError),
 )
 
 

@@ -2,9 +2,11 @@
 
 import io
 import logging
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 
 from twogate.errors import ConversionError
 from twogate.formats.torch_export.flat import Flat, copy_of
+from twogate.formats.torch_export.probes import varied
 from twogate.formats.torch_export.watcher import Watcher
 from twogate.torch import accelerate
 
@@ -27,6 +30,7 @@ def quietly() -> Iterator[None]:
     try:
         with (
             warnings.catch_warnings(action="ignore"),
+            _native_output_dropped(),
             redirect_stdout(io.StringIO()),
             redirect_stderr(io.StringIO()),
             torch.random.fork_rng(devices=[]),
@@ -37,20 +41,24 @@ def quietly() -> Iterator[None]:
         logging.disable(disabled)
 
 
-def _prepared(flat: Flat, every_layer: bool) -> Flat:
-    """A copy. Our layers export as one node each, even where torch.nn's would not."""
-    module = copy_of(flat.module)
-    for layer in module.modules():
-        if isinstance(layer, nn.RNNBase) and (every_layer or layer.proj_size):
-            accelerate(layer)
-    return Flat(module, flat.arguments)
+@contextmanager
+def _native_output_dropped() -> Iterator[None]:
+    """When the older exporter fails, its C++ prints the whole trace."""
+    kept = os.dup(1)
+    try:
+        with Path(os.devnull).open("wb") as sink:
+            os.dup2(sink.fileno(), 1)
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def traced(
     flat: Flat, inputs: Mapping[str, Tensor], outputs: list[str], free: Free, watcher: Watcher
 ) -> onnx.ModelProto:
     """By the older exporter, which is much the quicker."""
-    module: Any = _prepared(flat, every_layer=False)
+    module: Any = Flat(copy_of(flat.module), flat.arguments)
     file: Any = io.BytesIO()
     module.watcher, example = watcher, tuple(inputs.values())
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
@@ -69,9 +77,15 @@ def captured(
     flat: Flat, inputs: Mapping[str, Tensor], outputs: list[str], free: Free, _: Watcher
 ) -> onnx.ModelProto:
     """By the exporter that is built on torch.export."""
+    module = copy_of(flat.module)
+    for layer in module.modules():
+        if isinstance(layer, nn.RNNBase):  # ours export as one node each, whatever their options
+            accelerate(layer)
+    ones = [(name, axis) for name in free for axis in free[name] if inputs[name].shape[axis] == 1]
+    inputs = varied(inputs, tuple(ones), 2) if ones else inputs  # it would fix a size of 1
     axes = tuple(dict.fromkeys(free.get(name, ()), torch.export.Dim.AUTO) for name in inputs)
     program = torch.onnx.export(
-        _prepared(flat, every_layer=True),
+        Flat(module, flat.arguments),
         tuple(inputs.values()),
         dynamo=True,
         dynamic_shapes=(axes,) if free else None,

@@ -73,21 +73,25 @@ def free_axes(flat: Flat, inputs: Mapping[str, Tensor]) -> dict[Axes, list[Probe
     for axes in itertools.islice(_candidates(inputs, found), _MOST_TRIES):
         own = inputs[axes[0][0]].shape[axes[0][1]]
         if probes := attempt(flat, varied(inputs, axes, 2 * own)):
-            for size in {1, own - 1, own + 1, own + 2} - {0, own, 2 * own}:
+            for size in {1, own - 1, own + 1, own + 2, own + 37} - {0, own, 2 * own}:
                 probes += attempt(flat, varied(inputs, axes, size))
             found[axes] = probes
     return found
 
 
 def _candidates(inputs: Mapping[str, Tensor], found: Mapping[Axes, object]) -> Iterator[Axes]:
-    """Each axis alone; then, of those not `found`, one of the same size from several inputs."""
+    """Each axis alone; then, for those not yet `found`, one of that size from several inputs."""
     sizes = {(name, axis): n for name, x in inputs.items() for axis, n in enumerate(x.shape)}
     yield from ((axis,) for axis in sizes)
     for size in dict.fromkeys(sizes.values()):
-        left = [axis for axis, n in sizes.items() if n == size and (axis,) not in found]
-        by_input = [list(axes) for _, axes in itertools.groupby(left, lambda axis: axis[0])]
+        alike = [axis for axis, n in sizes.items() if n == size]
+        by_input = [
+            sorted(axes, key=lambda axis: (axis,) in found)
+            for _, axes in itertools.groupby(alike, lambda axis: axis[0])
+        ]
         subsets = (itertools.combinations(by_input, n) for n in range(len(by_input), 1, -1))
         choices = (axes for s in itertools.chain(*subsets) for axes in itertools.product(*s))
         for axes in itertools.islice(choices, _MOST_TRIES):
-            if not any(axis in taken for taken in found for axis in axes):
+            tied = any(axis in taken for taken in found if len(taken) > 1 for axis in axes)
+            if not tied and not all((axis,) in found for axis in axes):
                 yield axes

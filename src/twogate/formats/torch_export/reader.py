@@ -35,7 +35,7 @@ def read(module: Any, example: Any) -> tuple[Graph, list[str]]:
                     model = export(flat, inputs, outputs, _named(chosen), watcher)
                     graph = _graph(model, inputs, chosen)
                 except Exception as error:  # the exporters raise errors of every kind
-                    faults[export] = cause_of(_first_cause(error))
+                    faults[export] = cause_of(_first_cause(error)).split(" [Caused by")[0]
                     continue
                 faults[export] = _fault(graph, checks)
                 if not faults[export]:

@@ -12,5 +12,6 @@ from twogate.formats.onnx.operators import (  # noqa: F401  (each registers its 
     recurrent,
     reductions,
     resizing,
+    sequences,
     shapes,
 )

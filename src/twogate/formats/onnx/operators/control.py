@@ -1,6 +1,7 @@
 """If, Loop and Scan. A loop's body is traced once where it can be, and otherwise unrolled."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +17,17 @@ from twogate.formats.onnx.operators.registry import (
     roots_of,
     whole,
 )
+from twogate.formats.onnx.operators.sequences import Rows
 from twogate.graph import moves, ops
+from twogate.graph.primitives import Loop
 from twogate.graph.program import Program
-from twogate.graph.tensor import Tensor, charge, constant, placeholder
+from twogate.graph.tensor import Tensor, charge, constant, placeholder, work_of
 
 if TYPE_CHECKING:
     from twogate.formats.onnx.blocks import Block
     from twogate.formats.onnx.tracing import Subgraph, Trace
+
+Turn = Callable[[Sequence[Any]], tuple[list[Any], list[Tensor]]]
 
 
 @operator("If")
@@ -66,33 +71,38 @@ def loop(
     return (*final[2:], *stacks)
 
 
-def _passed_on(block: "Block") -> set[int]:
-    """The inputs of a loop's body that it hands to the next turn unchanged."""
-    copies = {s.outputs[0]: s.inputs[0] for s in block.steps if s.node.op_type == "Identity"}
-    unchanged = set()
+def _kept_and_appended(block: "Block") -> tuple[set[int], set[int]]:
+    """The inputs that a loop's body hands on unchanged, and the sequences that it only adds to."""
+    makers = {step.outputs[0]: step for step in block.steps}
+    readers = Counter([*block.outputs, *(name for step in block.steps for name in step.reads)])
+    kept, appended = set(), set()
     for at, (name, result) in enumerate(zip(block.inputs[2:], block.outputs[1:], strict=False), 2):
-        while result in copies:
-            result = copies.pop(result)
-        if result == name:
-            unchanged.add(at)
-    return unchanged
+        way = [result]
+        while (step := makers.pop(way[-1], None)) and step.node.op_type == "Identity":
+            way.append(step.inputs[0])
+        if way[-1] == name:
+            kept.add(at)
+        elif step and step.node.op_type == "SequenceInsert" and step.inputs[:-1] == [name]:
+            appended |= {at} if all(readers[link] == 1 for link in [name, *way]) else set()
+    return kept, appended
 
 
 def _rolled(
-    turn: Any, start: list[Any], limit: int | None, block: "Block", trace: "Trace"
+    turn: Turn, start: list[Any], limit: int | None, block: "Block", trace: "Trace"
 ) -> tuple[list[Any], list[Tensor]]:
-    unchanged = _passed_on(block)
-    changing = [at for at in range(len(start)) if at not in unchanged]
-    if not all(isinstance(start[at], Tensor) for at in changing):
+    kept, appended = _kept_and_appended(block)
+    changing = [at for at in range(len(start)) if at not in kept | appended]
+    if any(start[at] for at in appended) or not all(
+        isinstance(start[at], Tensor) for at in changing
+    ):
         raise ValueError("a sequence changes")
 
-    def merged(carried: Sequence[Tensor]) -> list[Any]:
-        given = dict(zip(changing, carried, strict=True))
+    def merged(given: Mapping[int, Value]) -> list[Any]:
         return [given.get(at, value) for at, value in enumerate(start)]
 
     def body(carried: list[Tensor], _: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        following, rows = turn(merged(carried))
-        return [following[at] for at in changing], rows
+        following, rows = turn(merged(dict(zip(changing, carried, strict=True))))
+        return [following[at] for at in changing], [following[at][0] for at in appended] + rows
 
     initial = [start[at] for at in changing]
     before = [placeholder(x.shape, x.dtype) for x in initial]
@@ -100,15 +110,13 @@ def _rolled(
     if [(x.shape, x.dtype) for x in after] != [(x.shape, x.dtype) for x in before]:
         raise ValueError("a shape changes")
     count = _count(initial, before, after, limit, trace)
-    if roots_of([*initial, *after, *rows]) <= set(before):  # all of it is about to be folded
-        _charge_turns(_program(before, [*after, *rows]), count)
-    # What no turn reads and no output keeps, such as the turn's number, is not carried.
-    read = roots_of([*after[2:], *rows])
-    idle = [at for at in (0, 1) if before[at] not in read]
-    changing = [at for at in changing if at not in idle]
+    read = roots_of([*after[2:], *rows])  # the turn's number is carried only if it is used
+    changing = [0] * (before[0] in read) + changing[2:]
     with _within(count, trace):
         final, stacks = ops.loop(count, body, [start[at] for at in changing])
-    return merged(final), stacks
+    results: dict[int, Value] = dict(zip(changing, final, strict=True))
+    results |= {at: Rows(stacks.pop(0)) for at in appended}
+    return merged(results), stacks
 
 
 def _count(
@@ -129,20 +137,13 @@ def _count(
             raise UnknownValueError(*roots)
         needed |= {at for at, x in enumerate(before) if x in roots}
     order = [1, *(needed - {1})]
-    counters = _program([before[at] for at in order], [after[at] for at in order])
+    counters = Program(*({str(at): side[at] for at in order} for side in (before, after)))
+    work = work_of(Loop(counters, 1, len(order), 0), [])
     values, count = [known(initial[at]) for at in order], 0
     while values[0] and count != limit and count <= trace.most_turns:
-        _charge_turns(counters, 1)
+        charge((work,), 1)
         values, count = counters.run(*values), count + 1
     return count
-
-
-def _program(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Program:
-    return Program(*({str(n): x for n, x in enumerate(side)} for side in (inputs, outputs)))
-
-
-def _charge_turns(program: Program, count: int) -> None:
-    charge((count, sum(16 + y.size for node in program.nodes for y in node.outputs)), 1)
 
 
 @contextmanager
@@ -150,7 +151,7 @@ def _within(count: int, trace: "Trace") -> Iterator[None]:
     """Loops inside one of `count` turns share what is left of the limit."""
     if count > (most := trace.most_turns):
         raise LimitError(f"a loop in it runs for over the limit of {most:,} turns")
-    trace.most_turns = most // max(count, 1) if count > 1 else most
+    trace.most_turns = most // max(count, 1)
     try:
         yield
     finally:
@@ -158,7 +159,7 @@ def _within(count: int, trace: "Trace") -> Iterator[None]:
 
 
 def _unrolled(
-    turn: Any, values: list[Any], limit: int | None, trace: "Trace"
+    turn: Turn, values: list[Any], limit: int | None, trace: "Trace"
 ) -> tuple[list[Any], list[Tensor]]:
     turns: list[list[Tensor]] = []
     while len(turns) != limit and whole(values[1]):

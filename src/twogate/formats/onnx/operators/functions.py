@@ -42,12 +42,8 @@ def _definition(
     node: onnx.NodeProto, opset: int, inputs: tuple[Value | None, ...]
 ) -> onnx.FunctionProto:
     """The schema's function for this node, which is given the attributes that it left out."""
-    if not onnx.defs.has(node.op_type, opset):
-        raise ValueError(f"the installed onnx package has no such operator at opset {opset}")
     schema: Any = onnx.defs.get_schema(node.op_type, opset)
     given = {attribute.name for attribute in node.attribute}
-    if unknown := given - set(schema.attributes):
-        raise ValueError(f"the attribute {min(unknown)} is not taken")
     for name, attribute in schema.attributes.items():
         if name not in given and attribute.default_value.name:
             node.attribute.append(attribute.default_value)

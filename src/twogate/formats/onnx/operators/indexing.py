@@ -55,7 +55,15 @@ def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: Reduction = "none"
 ) -> Tensor:
     updates = moves.index(updates, *map(slice, indices.shape))
-    return _scatter(x, x.ndim, _element_places(x, indices, axis), updates, reduction)
+    if indices.value is not None:
+        return _scatter(x, x.ndim, _element_places(x, indices, axis), updates, reduction)
+    axis = normalize_axis_index(axis, x.ndim)
+    reach = [slice(None if at == axis else size) for at, size in enumerate(indices.shape)]
+    places = _flat([indices], (x.shape[axis],))
+    parts = (moves.move_axis(part, axis, 0) for part in (moves.index(x, *reach), places, updates))
+    return moves.update(
+        x, [0] * x.ndim, moves.move_axis(_in_turn(*parts, reduction=reduction), 0, axis)
+    )
 
 
 @operator("ScatterND")
@@ -68,10 +76,6 @@ def scatter_nd(
 
 def _scatter(x: Tensor, depth: int, places: Tensor, updates: Tensor, reduction: str) -> Tensor:
     """`places` count row-major through the first `depth` axes."""
-
-    def joined(old: Tensor, new: Tensor) -> Tensor:
-        return new if reduction == "none" else ops.pointwise(_JOINS[reduction], old, new)
-
     if not updates.size:
         return x
     outer, inner, count = x.shape[:depth], x.shape[depth:], places.size
@@ -85,21 +89,28 @@ def _scatter(x: Tensor, depth: int, places: Tensor, updates: Tensor, reduction: 
             grid = np.indices(box).reshape(depth, -1) + first[:, None]
             if np.array_equal(np.ravel_multi_index(tuple(grid), outer), given):
                 old = moves.index(x, *map(slice, first, last + 1))
-                new = joined(old, moves.reshape(updates, old.shape))
+                new = _joined(reduction, old, moves.reshape(updates, old.shape))
                 return moves.update(x, [*map(int, first), *[0] * len(inner)], new)
         if reduction == "none" or len(np.unique(given)) == count:
             sources = known(positions(rows.shape[0]))
             sources[given] = rows.shape[0] + np.arange(count)
-            both = moves.concat([rows, joined(moves.take(rows, places), updates)])
+            both = moves.concat([rows, _joined(reduction, moves.take(rows, places), updates)])
             return moves.reshape(moves.take(both, constant(sources)), x.shape)
-        if x.value is not None and updates.value is not None:
-            charge((count, *x.shape), 1)  # the work of folding the loop below
-    every = positions(rows.shape[0], len(inner))
+    return moves.reshape(_in_turn(rows, places, updates, reduction=reduction), x.shape)
 
-    def write(carried: list[Tensor], row: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        return [ops.where(ops.equal(every, row[0]), joined(carried[0], row[1]), carried[0])], []
 
-    return moves.reshape(ops.loop(count, write, [rows], [places, updates])[0][0], x.shape)
+def _joined(reduction: str, old: Tensor, new: Tensor) -> Tensor:
+    return new if reduction == "none" else ops.pointwise(_JOINS[reduction], old, new)
+
+
+def _in_turn(rows: Tensor, places: Tensor, updates: Tensor, *, reduction: str) -> Tensor:
+    """Write one row of `updates` after another, at places that may depend on the data."""
+    every = positions(rows.shape[0], rows.ndim - 1)
+
+    def write(old: list[Tensor], row: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return [ops.where(ops.equal(every, row[0]), _joined(reduction, old[0], row[1]), old[0])], []
+
+    return ops.loop(places.shape[0], write, [rows], [places, updates])[0][0]
 
 
 @operator("OneHot")

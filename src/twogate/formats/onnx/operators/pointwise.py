@@ -63,6 +63,7 @@ operators(
     Log=log,
     Log1p=log1p,
     Erf=partial(pointwise, "erf"),
+    Erfc=lambda x: subtract(1, pointwise("erf", x)),  # not ONNX's, but tf2onnx writes it for GELU
     Sin=sin,
     Cos=cos,
     Tan=lambda x: divide(sin(x), cos(x)),

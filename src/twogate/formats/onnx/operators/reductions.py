@@ -84,8 +84,6 @@ def top_k(
     size, places = x.shape[-1], positions(x.shape[-1])
     if not 0 <= whole(k) <= size:
         raise ValueError(f"an axis of {size} has no {whole(k)} best")
-    if x.value is not None:
-        charge((whole(k), *x.shape), 1)  # the work of folding the loop below
     best, worst = ("maximum", "minimum") if largest else ("minimum", "maximum")
     filler = ops.reduce(worst, x, -1, keepdims=True)
 

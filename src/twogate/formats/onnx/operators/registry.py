@@ -19,7 +19,7 @@ from twogate.graph.tensor import Tensor, charge, constant
 
 Operator = Callable[..., Any]
 Ints = Tensor | Sequence[int]  # an input or an attribute
-Value = Tensor | list[Tensor]  # a list is one of ONNX's sequences
+Value = Tensor | Sequence[Tensor]
 _Function = TypeVar("_Function", bound=Operator)
 
 OPERATORS: dict[str, dict[int, Operator]] = {}  # by name, and by the first opset of each meaning
@@ -82,11 +82,6 @@ def positions(size: int, after: int = 0) -> Tensor:
     """0, 1, ... along an axis that has so many axes after it."""
     charge((size,), 8)
     return constant(np.arange(size, dtype=np.int64).reshape(size, *[1] * after))
-
-
-def charge_parts(count: int) -> None:
-    """Count tensors that are about to be made one by one."""
-    charge((count,), 2048)
 
 
 def is_computed(dtype: np.dtype[Any]) -> bool:

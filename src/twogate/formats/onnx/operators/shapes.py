@@ -8,14 +8,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from twogate.formats.onnx.operators.registry import (
     Ints,
-    charge_parts,
     dtype_of,
     ints,
     known,
     operator,
     operators,
     positions,
-    whole,
 )
 from twogate.graph import moves, ops
 from twogate.graph.tensor import Operand, Tensor, constant, full
@@ -206,44 +204,3 @@ def trilu(x: Tensor, k: Tensor | None = None, upper: int = 1) -> Tensor:
     rows, columns = positions(x.shape[-2], 1), positions(x.shape[-1])
     diagonal = ops.add(rows, k) if k else rows
     return ops.where(ops.less(columns, diagonal) if upper else ops.less(diagonal, columns), 0, x)
-
-
-operators(
-    SequenceEmpty=lambda dtype=0: [],
-    SequenceConstruct=lambda *parts: list(parts),
-    SequenceLength=lambda parts: constant(len(parts), np.int64),
-    SequenceAt=lambda parts, position: parts[whole(position)],
-)
-
-
-@operator("SequenceInsert")
-def sequence_insert(parts: list[Tensor], x: Tensor, position: Tensor | None = None) -> list[Tensor]:
-    at = whole(position) if position else len(parts)
-    if abs(at) > len(parts):
-        raise ValueError(f"a sequence of {len(parts)} has no position {at}")
-    return [*parts[:at], x, *parts[at:]]
-
-
-@operator("SequenceErase")
-def sequence_erase(parts: list[Tensor], position: Tensor | None = None) -> list[Tensor]:
-    at = range(len(parts))[whole(position) if position else -1]
-    return [*parts[:at], *parts[at + 1 :]]
-
-
-@operator("SplitToSequence")
-def split_to_sequence(
-    x: Tensor, split: Tensor | None = None, axis: int = 0, keepdims: int = 1
-) -> list[Tensor]:
-    if split and split.ndim:
-        return moves.split(x, ints(split), axis)
-    each = whole(split) if split else 1
-    charge_parts(len(starts := range(0, x.shape[axis], each)))
-    return [
-        moves.along(x, axis, slice(at, at + each) if split or keepdims else at) for at in starts
-    ]
-
-
-@operator("ConcatFromSequence")
-def concat_from_sequence(parts: list[Tensor], axis: int, new_axis: int = 0) -> Tensor:
-    charge_parts(len(parts))
-    return moves.stack(parts, axis) if new_axis else moves.concat(parts, axis)
