@@ -18,6 +18,7 @@ from twogate.core.chain_stream import ChainStream
 from twogate.core.stream import LayerStream
 from twogate.core.trace import Trace
 from twogate.formats.report import Report
+from twogate.graph.stream import GraphStream
 from twogate.lab.inspection.report import Inspection
 from twogate.tasks.base import ChainModel, TaskModel
 from twogate.tasks.classify.model import Classifier
@@ -38,6 +39,7 @@ RESULTS = {
     Trace: [],
     LayerStream: ["step", "process", "state", "reset"],
     ChainStream: ["step", "process", "state", "reset"],
+    GraphStream: ["step", "process", "state", "reset"],
     Report: ["lines", "to_json"],
     Identification: ["layer", "to_json"],
     Inspection: ["findings", "to_json", "to_html", "save"],

@@ -203,21 +203,29 @@ def test_weights_that_are_inputs_or_of_the_wrong_size(path):
         tg.read_layers(path)
 
 
-def test_a_learned_initial_state_is_mentioned_and_stops_a_load(path, caplog):
+def assert_loads_as_its_graph(path, x):
+    graph = tg.load(path)
+    assert isinstance(graph, tg.Graph)
+    close(graph(x), *onnxruntime.InferenceSession(path).run(None, {"X": x}))
+
+
+def test_a_learned_initial_state_is_mentioned_and_makes_a_graph(path, caplog):
     node, arrays = recurrent(extra=["", "h"])
     write(graph_of([node], arrays | {"h": normal(1, 2, 4)}), path)
     tg.read_layers(path)
     assert "fixed state" in caplog.text
-    with pytest.raises(ConversionError, match="initial_h"):
-        tg.load(path)
+    caplog.clear()
+    assert_loads_as_its_graph(path, normal(5, 2, 3))
+    assert "fixed state" not in caplog.text
 
 
-def test_a_state_taken_from_the_input_stops_a_load(path):
+def test_a_state_taken_from_the_input_makes_a_graph(path):
     node, arrays = recurrent(extra=["", "h"])
-    first = helper.make_node("Slice", ["X", "zero", "one"], ["h"])
-    write(graph_of([first, node], arrays | {"zero": [0], "one": [1]}), path)
-    with pytest.raises(ConversionError, match="initial_h"):
-        tg.load(path)
+    first = helper.make_node("Slice", ["X", "zero", "one"], ["row"])
+    wider = helper.make_node("Pad", ["row", "pads"], ["h"])
+    fixed = {"zero": [0], "one": [1], "pads": [0, 0, 0, 0, 0, 1]}
+    write(graph_of([first, wider, node], arrays | fixed), path)
+    assert_loads_as_its_graph(path, normal(5, 2, 3))
 
 
 @pytest.fixture
@@ -274,7 +282,7 @@ class Classifier(torch.nn.Module):
         return self.head(self.between(self.gru(self.words(tokens))[0][:, -1])).softmax(-1)
 
 
-def test_pytorchs_own_export_loads_whole_or_names_the_node_in_the_way(path):
+def test_pytorchs_own_export_loads_as_a_chain_or_else_as_a_graph(path):
     tokens = torch.tensor([[1, 5, 2, 8], [3, 3, 0, 7]])
 
     def export(model):
@@ -286,7 +294,8 @@ def test_pytorchs_own_export_loads_whole_or_names_the_node_in_the_way(path):
     export(model := Classifier(torch.nn.ReLU()))
     close(tg.load(path)(tokens.numpy()), model(tokens).detach())
     export(model := Classifier(torch.nn.LayerNorm(8)))
-    with pytest.raises(ConversionError, match=r"LayerNormalization.*read_layers"):
-        tg.load(path)
+    graph = tg.load(path)
+    assert isinstance(graph, tg.Graph)
+    close(graph(tokens.numpy()), model(tokens).detach())
     first = {k: v for k, v in model.gru.state_dict().items() if "_l0" in k}
     same_weights(next(iter(tg.read_layers(path).values())), tg.GRU.from_state_dict(first))

@@ -109,14 +109,15 @@ def test_onnx_files(name, count, models):
         x = normal(40, 1, layers[node.name].input_size)
         (y,) = onnxruntime.InferenceSession(file.SerializeToString()).run(None, {"X": x})
         close(layers[node.name](x[:, 0])[0], y.reshape(40, -1), 1e-4)
-    with pytest.raises(ConversionError, match="node.*read_layers"):  # noqa: RUF043
-        tg.load(models / name)
+    assert isinstance(tg.load(models / name), tg.Graph)
 
 
-def test_a_cell_spelled_out_in_a_loop_gets_a_message_saying_so(models):
-    for read in (tg.read_layers, tg.load):
-        with pytest.raises(ConversionError, match=r"spelled out.*Loop"):
-            read(models / "precise_tf2onnx/hey_mycroft_mk1.onnx")
+def test_a_cell_spelled_out_in_a_loop_is_no_layer_and_loads_whole(models):
+    path = models / "precise_tf2onnx/hey_mycroft_mk1.onnx"
+    with pytest.raises(ConversionError, match=r"spelled out.*Loop"):
+        tg.read_layers(path)
+    x = normal(3, 29, 13)
+    close(tg.load(path)(x), *onnxruntime.InferenceSession(path).run(None, {"net_input:0": x}), 1e-4)
 
 
 def test_guitarml(models):
@@ -203,5 +204,4 @@ def test_khmer(models):
     )
     close(layers["bidirectional_3"](x)[0], model.get_layer("bidirectional_3")(x), 1e-4)
     close(layers["gru_7"](x)[0], model.get_layer("gru_7")(x)[0], 1e-4)
-    with pytest.raises(ConversionError, match=r"AdditiveAttention.*read_layers"):
-        tg.load(path)
+    assert isinstance(tg.load(path), tg.Graph)

@@ -1,6 +1,7 @@
 """A damaged model file is refused with one of our errors, or loads as a model that runs."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import safetensors.numpy
 import twogate as tg
 from tests.formats.helpers import CHAINS, LAYERS, TIME, dense
 from tests.fuzz import damage
+from tests.graph import networks
 
 # Damage may leave weights that overflow, and that is no fault of the reader.
 pytestmark = pytest.mark.filterwarnings(
@@ -28,6 +30,11 @@ STRUCTURES = {
 
 
 def run(model):
+    if isinstance(model, tg.Graph):
+        shapes = [[size or TIME for size in shape or ()] for shape in model.inputs.values()]
+        if sum(map(math.prod, shapes)) < 10**6:
+            model(*(np.ones(shape, int) for shape in shapes))
+        return
     tokens = isinstance(model, tg.Chain) and model.takes_tokens
     if tokens or (model.input_size or 1) < 1000:
         model(np.ones((2, TIME), int) if tokens else np.ones((2, TIME, model.input_size or 1)))
@@ -60,8 +67,19 @@ def damages_for(path):
 def test_files_that_we_write(fuzz, name, suffix, tmp_path):
     path = tmp_path / f"model{suffix}"
     tg.save((LAYERS | CHAINS | {"effect": EFFECT})[name], path)
-    whole = (name, suffix) != ("summary", ".onnx")  # whose graph is no plain chain
-    fuzz(path, damages_for(path), read_and_run, *[load_and_run] * whole)
+    fuzz(path, damages_for(path), read_and_run, load_and_run)
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".onnx"])
+def test_graphs(fuzz, suffix, tmp_path):
+    def stream(path):
+        graph = tg.load(path, states={"cache": "cache_out", "h": "hn"})
+        if graph.inputs.get("x") == (1, 1, 3):
+            graph.stream().step(np.ones((1, 1, 3)))
+
+    path = tmp_path / f"model{suffix}"
+    tg.save(tg.load(networks.denoiser(tmp_path / "source.onnx")), path)
+    fuzz(path, damages_for(path), load_and_run, stream, rounds=80)
 
 
 @pytest.mark.parametrize("suffix", [".safetensors", ".npz", ".json"])

@@ -18,6 +18,7 @@ import pandas as pd
 import torch
 
 import twogate as tg
+from tests.graph import networks
 from tests.release.stored import FOLDER
 from twogate.core.stages import Dense
 from twogate.data.rows import lines_of, split
@@ -59,6 +60,12 @@ def nested_keras_model():
         for name in flat.namelist():
             deep.writestr(name, json.dumps(spec) if name == "config.json" else flat.read(name))
     tg.load("deep.keras")
+
+
+def outer_product(size):
+    """A small file, whose result is the square of its input in size."""
+    text = "(float[n, 1] x) => (float[n, n] y) { t = Transpose(x) p = Mul(x, t) y = Tanh(p) }"
+    tg.load(networks.written(text, "outer.onnx"))(np.zeros((size, 1)))
 
 
 def export(name, stages):
@@ -105,6 +112,8 @@ EXCESSES = {
     "entries": (lambda: self_repeating_checkpoint(30), "1,000,000"),
     "depth": (lambda: self_repeating_checkpoint(40), "32 deep"),
     "nesting": (nested_keras_model, "16 deep"),
+    "tensor": (lambda: outer_product(10**5), "1,073,741,824"),
+    "working memory": (lambda: outer_product(30_000), "4,294,967,296", "call of a graph holds"),
     "written ONNX": (lambda: export("out.onnx", 130), "2 GiB"),
     "written C": (lambda: export("out.c", 2), "16,777,216"),
     "identify": (lambda: tg.identify([np.ones(3)] * 17, np.ones((4, 1)), np.ones((4, 1))), "16"),

@@ -52,6 +52,8 @@ def _objects():
     }.items()
     yield from {"identification": found, "match": found.closest}.items()
     yield "Carry", twogate.torch.Carry(torch.nn.GRU(2, 3))
+    graph = tg.load(FOLDER / "version_2" / "graph_denoiser.safetensors")
+    yield from {"Graph": graph, "graph's stream": graph.stream()}.items()
     for name in (*TASKS, "forecast_many"):
         yield f"{name} model", tg.load(FOLDER / "version_1" / f"{name}.safetensors")
 

@@ -5,13 +5,13 @@ new kind of model, `python -m tests.release.stored` adds the files that are miss
 """
 
 import json
+import pickle
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
 import twogate as tg
-from twogate.formats.native import FORMAT_VERSION
 
 FOLDER = Path(__file__).with_name("stored")
 
@@ -20,6 +20,9 @@ def answers(path):
     """What the model at `path` makes of the input beside it, as {name: list}."""
     model = tg.load(path)
     (given,) = path.parent.glob(f"{path.stem}.input.*")
+    if isinstance(model, tg.Graph):
+        inputs = json.loads(given.read_text())
+        return {"y": model.stream().process(*inputs.values()).tolist()}
     if given.suffix == ".json":
         y = model(**{name: np.array(a) for name, a in json.loads(given.read_text()).items()})
         return {"y": (y[0] if isinstance(y, tuple) else y).tolist()}
@@ -41,6 +44,7 @@ def check(path):
 def _new_models(scratch):
     """Each kind's name, its model, and the suffix and text of an input."""
     from tests.formats.helpers import CHAINS, LAYERS, MASK, input_for
+    from tests.graph import networks
     from tests.training.jobs import VARIETIES, write_job
 
     for name, model in (LAYERS | CHAINS).items():
@@ -49,6 +53,12 @@ def _new_models(scratch):
             given = {"x": input_for(chain).round(3).tolist(), "mask": MASK.tolist()}
             kind = "chain" if name in CHAINS else "layer"
             yield f"{kind}_{name.replace(', ', '_')}", model, ".json", json.dumps(given)
+    options = {"shapes": {"audio": (2, 1, 12)}, "constants": {"rate": 16000}}
+    for name, own in {"denoiser": {}, "detector": options}.items():
+        graph = tg.load(getattr(networks, name)(scratch / "graph.onnx"), **own)
+        first, shape = next(iter(graph.inputs.items()))
+        given = {first: networks.normal(5, *shape).astype(float).round(3).tolist()}
+        yield f"graph_{name}", graph, ".json", json.dumps(given)
     for name, task in VARIETIES.items():
         data, options = write_job(name, scratch)
         model = tg.train(task, data, progress=False, **options | {"hidden": 4, "epochs": 12})
@@ -56,11 +66,14 @@ def _new_models(scratch):
 
 
 if __name__ == "__main__":
-    folder = FOLDER / f"version_{FORMAT_VERSION}"
-    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         for name, model, suffix, text in _new_models(Path(scratch)):
+            folder = FOLDER / f"version_{2 if isinstance(model, tg.Graph) else 1}"
+            folder.mkdir(parents=True, exist_ok=True)
             if not (path := folder / f"{name}.safetensors").exists():
                 tg.save(model, path)
                 path.with_suffix(f".input{suffix}").write_text(text)
                 path.with_suffix(".expected.json").write_text(json.dumps(answers(path)) + "\n")
+                if isinstance(model, tg.Graph):  # and its stream, after two steps of the input
+                    (stream := model.stream()).process(*(x[:2] for x in json.loads(text).values()))
+                    path.with_suffix(".stream.pickle").write_bytes(pickle.dumps(stream, 4))

@@ -1,5 +1,7 @@
 import json
+import pickle
 
+import numpy as np
 import pytest
 import safetensors.numpy
 
@@ -22,11 +24,23 @@ def test_a_released_file_gives_the_answers_that_it_gave(path):
     stored.check(path)
 
 
+@pytest.mark.parametrize("name", ["graph_denoiser", "graph_detector"])
+def test_a_released_pickle_of_a_stream_goes_on(name):
+    stem = stored.FOLDER / "version_2" / name
+    (x,), (y,) = (
+        json.loads(stem.with_suffix(f".{part}.json").read_text()).values()
+        for part in ("input", "expected")
+    )
+    stream = pickle.loads(stem.with_suffix(".stream.pickle").read_bytes())
+    np.testing.assert_allclose(stream.process(x[2:]), y[2:], atol=1e-5)
+
+
 def test_the_files_cover_every_version_task_and_stage():
     texts = list(map(description, FILES))
     described = list(map(json.loads, texts))
     assert {each["format_version"] for each in described} == set(range(1, FORMAT_VERSION + 1))
-    assert {each.get("task", each["type"]) for each in described} == {*TASKS, "chain", "layer"}
+    kinds = {each.get("task", each["type"]) for each in described}
+    assert kinds == {*TASKS, "chain", "graph", "layer"}
     assert [kind for kind in STAGE_CLASSES if f'"kind": "{kind}"' not in "".join(texts)] == []
 
 

@@ -75,6 +75,9 @@ def describe(
     if isinstance(model, Graph):
         found |= {"inputs": model.inputs, "outputs": model.outputs, "states": model.states}
         found["notes"] = model._notes(with_states=False) + model._size_notes()
+        if switches := model._tracer.switches:
+            flags = " ".join(f"--constant {name}=VALUE" for name in switches)
+            found["notes"].append(f"to compile or export it, pass {flags}")
     return found
 
 

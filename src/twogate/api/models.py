@@ -86,6 +86,8 @@ def loaded(
         model, notes = whole(path, contents, shapes, constants, states)
     except ConversionError as error:
         raise not_whole(path, contents, str(error)) from error
+    if isinstance(model, Graph):  # an ONNX node's notes are on using it without the rest
+        read = [name for name in read if contents.layers[name].convention != "ONNX"]
     say(path, _notes(contents, read) + notes)
     return restore(model) if isinstance(model, native.StoredTask) else model
 
@@ -121,10 +123,11 @@ def save(
     weights to be rounded for ONNX, Keras and C, which compute in that type.
 
     For ONNX, `stateful` adds the states as inputs and outputs, and `lengths` adds an input of that
-    name. The other options are for C. The report has `lines()` and `to_json()`.
+    name. The other options are for C: `sample` holds real inputs for its check, and `shapes` are as
+    for `load`. The report has `lines()` and `to_json()`.
     """
     for_c: dict[str, Any] = {"int8": int8, "sample": sample, "settle": settle, "data": data}
-    for_c |= {} if shapes is None else {"shapes": shapes}
+    for_c["shapes"] = shapes
     target = _checked_target(path, stateful, lengths, for_c)
     if isinstance(model, Graph):
         if stateful or lengths:
@@ -237,6 +240,11 @@ def network_of(model: Model) -> Network:
             or f"A {model.task} model is several networks with code between them, so it cannot be "
             "converted or streamed whole. Use `twogate predict`, or take one recurrent layer with "
             "--layer: `twogate show` lists them."
+        )
+    if isinstance(model, Graph):
+        raise ConversionError(
+            "This model is a graph, not a chain of layers. Save it as .safetensors, .onnx or .c, "
+            "or take one of its .layers."
         )
     if not isinstance(model, Recurrent | Chain):
         raise InputError(

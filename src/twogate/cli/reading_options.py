@@ -64,10 +64,10 @@ def _by_name(
 ) -> dict[str, Any] | None:
     found: dict[str, Any] = {}
     for text in context.params[flag] or ():
-        name, _, value = (part.strip() for part in text.rpartition("="))  # a name may hold "="
         try:
-            if not name or not value:
-                raise ValueError
+            if not (parts := re.fullmatch(r"(.*\S)\s*=\s*(\S.*)", text.strip())):
+                raise ValueError(text)
+            name, value = parts.groups()  # a name may hold "=" too
             parsed = parse(value)
         except (ValueError, RecursionError):
             raise InputError(

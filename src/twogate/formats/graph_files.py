@@ -2,6 +2,8 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from twogate.formats.contents import cause_of
 from twogate.formats.verification import Check, compared, onnx_session
 from twogate.graph.model import Graph
 from twogate.graph.primitives import Loop
+from twogate.graph.program import Program
 from twogate.graph.tensor import compact
 
 _STEPS = 8  # of a graph with states
@@ -33,6 +36,9 @@ def to_bytes(graph: Graph, target: str) -> bytes:
             "layer with --layer."
         )
     model = native_graph.model_of(graph)
+    shapes = dict(graph._shapes)
+    if shapes and not graph._failure:  # the states' sizes follow from them
+        shapes |= {name: graph.inputs[name] for name in graph.states}
     for value in list(model.graph.input):
         tensor = value.type.tensor_type
         if value.name in graph._constants:
@@ -40,9 +46,8 @@ def to_bytes(graph: Graph, target: str) -> bytes:
             fixed = numpy_helper.from_array(graph._constants[value.name].astype(dtype))
             model.graph.node.insert(0, helper.make_node("Constant", [], [value.name], value=fixed))
             model.graph.input.remove(value)
-        elif value.name in graph._shapes:
-            shape = graph._shapes[value.name]
-            value.type.CopyFrom(helper.make_tensor_type_proto(tensor.elem_type, shape))
+        elif value.name in shapes:
+            value.type.CopyFrom(helper.make_tensor_type_proto(tensor.elem_type, shapes[value.name]))
     return bytes(model.SerializeToString())
 
 
@@ -79,18 +84,23 @@ def _reloaded(content: bytes) -> _Run:
 
 
 def _compared(graph: Graph, name: str, run: _Run) -> Check:
-    steps = _STEPS if graph.states else 1
+    program = graph._programs[0]
+    for shapes in () if graph.states or graph._failure else islice(graph._free.trials(), 1):
+        with suppress(ConversionError):  # one step from zero would leave recurrent weights unused
+            program = graph._tracer.program(shapes, graph._trial_value)
     for signed in (True, False):  # a logarithm or a root needs the latter
-        pairs = list(_pairs(graph, run, steps, signed))
+        pairs = list(_pairs(graph, program, run, signed))
         if all(np.isfinite(expected).all() for expected, _ in pairs):
             break
-    return Check(name, compared(name, pairs), steps)
+    return Check(name, compared(name, pairs), _STEPS if graph.states else None)
 
 
-def _pairs(graph: Graph, run: _Run, steps: int, signed: bool) -> Iterator[tuple[Array, Array]]:
-    generator, inputs = np.random.default_rng(0), graph._programs[0].inputs
+def _pairs(
+    graph: Graph, program: Program, run: _Run, signed: bool
+) -> Iterator[tuple[Array, Array]]:
+    generator, inputs = np.random.default_rng(0), program.inputs
     state = {name: np.zeros(inputs[name].shape, inputs[name].dtype) for name in graph.states}
-    for _ in range(steps):
+    for _ in range(_STEPS if graph.states else 1):
         # Small, as audio is. One is a token, a length and a flag that nearly every model takes.
         noise = {
             name: generator.uniform(-0.25 * signed, 0.25, x.shape) if x.dtype.kind == "f" else 1

@@ -21,8 +21,8 @@ from twogate.core.stages import STAGE_CLASSES, Stage
 from twogate.core.time_stages import Recurrence
 from twogate.errors import FileError
 
-FORMAT_VERSION = 1  # of layers, chains and tasks
-GRAPH_VERSION = 2
+FORMAT_VERSION = 2  # the newest, which only graphs need
+_CHAIN_VERSION = 1  # of layers and tasks too
 METADATA_KEY = "twogate"
 
 Json = dict[str, Any]
@@ -63,7 +63,7 @@ def from_bytes(content: bytes) -> Stored:
 def describe(model: Stored) -> tuple[str, Tensors]:
     """The model as JSON and named arrays."""
     tensors: Tensors = {}
-    description: Json = {"format_version": FORMAT_VERSION}
+    description: Json = {"format_version": _CHAIN_VERSION}
     if isinstance(model, Recurrent):
         description |= {"type": "layer", "cell": _store_layer(model, "", tensors)}
     elif isinstance(model, Chain):
@@ -106,10 +106,11 @@ def read_with(path: StrPath, build: Callable[[Json, Tensors], _Read]) -> _Read:
                     "Use twogate.read_layers to get its recurrent layers."
                 )
             description = json.loads(text)
-            if description["format_version"] > GRAPH_VERSION:
+            newest = FORMAT_VERSION if description.get("type") == "graph" else _CHAIN_VERSION
+            if description["format_version"] > newest:
                 raise FileError(
                     f"{path} has format version {description['format_version']}; this release "
-                    f"reads up to {GRAPH_VERSION}. Upgrade twogate."
+                    f"reads up to {newest} for its kind of model. Upgrade twogate."
                 )
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import safetensors.numpy
-from google.protobuf import json_format
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, serialization
 
 from twogate.errors import ConversionError
 from twogate.formats import native
@@ -21,6 +20,7 @@ from twogate.formats.onnx.constants import Scope
 from twogate.formats.onnx.source import OnnxSource
 from twogate.graph.model import Graph
 
+_JSON = serialization.registry.get("json")
 _CONSTANT = "constants/"  # begins the name of a fixed input's tensor
 _MOST_INLINE = 8  # whole numbers, such as axes and shapes, that stay with their operator
 
@@ -51,13 +51,13 @@ def to_bytes(graph: Graph) -> bytes:
             stub.external_data.add(key="tensor", value=name)
             tensor.CopyFrom(stub)
     description: Json = {
-        "format_version": native.GRAPH_VERSION,
+        "format_version": native.FORMAT_VERSION,
         "type": "graph",
         "shapes": shapes,
         "constants": list(constants),
         "states": states,
         "notes": graph._source.notes,
-        "onnx": json_format.MessageToDict(model, preserving_proto_field_name=True),
+        "onnx": json.loads(_JSON.serialize_proto(model)),
     }
     description["sha256"] = _digest(description, tensors)
     return safetensors.numpy.save(tensors, {native.METADATA_KEY: json.dumps(description)})
@@ -67,10 +67,7 @@ def read(description: Json, tensors: Tensors, path: Path) -> Contents:
     """Undo `to_bytes`. A damaged description raises ValueError, TypeError or LookupError."""
     if description.pop("sha256") != _digest(description, tensors):
         raise ValueError("its checksum does not fit its content")
-    try:
-        model = json_format.ParseDict(description["onnx"], onnx.ModelProto())
-    except json_format.ParseError as error:
-        raise ValueError(str(error)) from error
+    model = _JSON.deserialize_proto(json.dumps(description["onnx"]), onnx.ModelProto())
     constants = {name: tensors.pop(_CONSTANT + name) for name in description["constants"]}
     for _, tensor in _tensors(model.graph):
         if tensor.data_location:

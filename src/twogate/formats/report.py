@@ -27,10 +27,8 @@ class Saved:
     def lines(self) -> list[str]:
         check = self.check
         if check.runtime:
-            verdict = (
-                f"Checked in {check.runtime}: largest difference {check.difference:.2g}, "
-                f"on up to {check.steps} steps"
-            )
+            verdict = f"Checked in {check.runtime}: largest difference {check.difference:.2g}"
+            verdict += f", on up to {check.steps} steps" if check.steps else ""
         else:
             verdict = f"The file is UNCHECKED: {check.reason}."
         return [f"Wrote {self.file} ({self.format}): {self.model}", verdict, *self.usage]

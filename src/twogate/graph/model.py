@@ -224,16 +224,15 @@ class Graph:
         if self._failure or self._pairing.doubts:
             question = self._size_question() if self._failure else self._pairing.question()
             raise ConversionError(printable(f"Cannot stream, compile or export yet: {question}."))
-        stepper, notes = self._carrying
-        if stepper is not self:
-            return stepper._stepped()[0], self._size_notes() + notes
+        if (stepper := self._carrying[0]) is not self:
+            return stepper._stepped()[0], self._size_notes()
         (program,) = self._programs
         outputs, states = dict(program.outputs), self.states
         for name, output in self.states.items():
             if len(states) == len(program.outputs) and output == next(iter(outputs)):
                 states[name] = f"{output}_state"  # a bare cell's state is also its result
             outputs[states[name]] = moves.reshape(outputs[output], program.inputs[name].shape)
-        return Program(program.inputs, outputs, states), self._size_notes() + notes
+        return Program(program.inputs, outputs, states), self._size_notes()
 
     @cached_property
     def _carrying(self) -> tuple["Graph", list[str]]:
@@ -251,7 +250,7 @@ class Graph:
         shapes, states = self.inputs, self.states
         chosen = {name: shapes[name] for name in self._free.open_inputs() if name not in states}
         note = f"the file leaves sizes free, so it takes {listed(chosen)}; --shape sets others"
-        return [note] if chosen else []
+        return [note] * bool(chosen) + ([] if self._pairing.doubts else self._carrying[1])
 
     def _size_question(self) -> str:
         shapes = self.inputs

@@ -1,5 +1,6 @@
 """Operations that compute, with NumPy's meanings. Wrong shapes raise ValueError."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from numpy.typing import DTypeLike
 from twogate.core.layers import cell_of
 from twogate.core.recurrent import Recurrent
 from twogate.graph.moves import broadcast_to, index, reshape, transpose
-from twogate.graph.primitives import COMPARISONS, Loop, Map, MatMul, Recur, Reduce
+from twogate.graph.primitives import COMPARISONS, FUNCTIONS, Loop, Map, MatMul, Recur, Reduce
 from twogate.graph.program import Program, nodes_behind
 from twogate.graph.tensor import Operand, Tensor, apply, compact, constant, full, placeholder
 
@@ -41,6 +42,10 @@ def _alike(operands: Sequence[Operand]) -> list[Tensor]:
 
 def pointwise(function: str, *operands: Operand) -> Tensor:
     """Apply one of the primitives' `FUNCTIONS`."""
+    # NumPy would take one operand too many as the place for the result.
+    known = FUNCTIONS[function]
+    if len(operands) != (getattr(known, "nin", 0) or len(inspect.signature(known).parameters)):
+        raise ValueError(f"{function} cannot take {len(operands)} inputs")
     inputs = _alike(operands)
     return _map(function, inputs, bool if function in COMPARISONS else inputs[0].dtype)
 

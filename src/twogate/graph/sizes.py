@@ -49,7 +49,7 @@ def as_shape(value: Any, name: str) -> Shape:
 
 def check_shape(name: str, declared: Declared, shape: Shape) -> None:
     own = declared.shape
-    if own is not None and not (fits(own, shape) or fits(_swapped(own), shape)):
+    if own is not None and not fits(own, shape):
         raise InputError(
             f"The model's input {name} must have shape {spelled(own)}, got {spelled(shape)}. "
             "Only the sizes that its file leaves free can be chosen."
@@ -59,14 +59,6 @@ def check_shape(name: str, declared: Declared, shape: Shape) -> None:
 def fits(own: Sequence[int | str], shape: Shape) -> bool:
     sizes = zip(own, shape, strict=False)
     return len(own) == len(shape) and all(isinstance(a, str) or a == b for a, b in sizes)
-
-
-def _swapped(own: Sequence[int | str]) -> Sequence[int | str]:
-    """Exporters label a state of (1, batch, hidden) as (batch, 1, hidden) if told to by mistake."""
-    match own:
-        case (str(batch), 1, int(hidden)) if "batch" in batch.lower():
-            return (1, batch, hidden)
-    return own
 
 
 def converted(value: ArrayLike, name: str, dtype: np.dtype[Any]) -> Array:
@@ -103,20 +95,16 @@ class FreeSizes:
             dict.fromkeys(s for s in sizes if isinstance(s, str) and s not in self._known)
         )
 
-    def filled(self, rest: int = 1, chosen: Mapping[str, int] = {}, swap: bool = False) -> Shapes:
+    def filled(self, rest: int = 1, chosen: Mapping[str, int] = {}) -> Shapes:
         sizes = {**self._known, **chosen}
         return {
-            name: tuple(
-                sizes.get(size, rest) if isinstance(size, str) else size
-                for size in (_swapped(shape) if swap else shape)
-            )
+            name: tuple(sizes.get(size, rest) if isinstance(size, str) else size for size in shape)
             for name, shape in self._keyed.items()
         }
 
     def choices(self) -> list[Shapes]:
-        """Every free size as 1; failing that, as a given one, such as a state's unnamed batch."""
-        rests = (1, *self._known.values())
-        tried = [self.filled(rest, swap=swap) for rest in rests for swap in (False, True)]
+        """Every free size as 1; and then as each given one, such as a state's unnamed batch."""
+        tried = [self.filled(rest) for rest in (1, *self._known.values())]
         distinct = [shapes for at, shapes in enumerate(tried) if shapes not in tried[:at]]
         return [] if self.unranked else distinct
 

@@ -34,6 +34,8 @@ class GraphStream:
     Streams are independent, and so is one made by `copy` or pickle.
     """
 
+    _state: dict[str, Array]
+
     def __init__(self, graph: "Graph", program: Program) -> None:
         self._graph, self._program = graph, program
         self._inputs, self._outputs = program.step_inputs, program.step_outputs
@@ -122,8 +124,8 @@ class GraphStream:
             raise InputError(f"{expected}; got {got}. {advice}")
         arrays = {n: np.array(converted(state[n], n, x.dtype), order="C") for n, x in own.items()}
         if any(arrays[name].shape != x.shape for name, x in own.items()):
-            got = listed({name: array.shape for name, array in arrays.items()})
-            raise InputError(f"{expected}; got {got}. {advice}")
+            shapes = listed({name: array.shape for name, array in arrays.items()})
+            raise InputError(f"{expected}; got {shapes}. {advice}")
         return arrays
 
     def reset(self) -> None:
