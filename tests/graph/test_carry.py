@@ -103,6 +103,14 @@ def test_stateful_layers_are_carried_over_windows_and_others_are_not(suffix, tmp
     close(graph(chunks[0]), wanted[0])
 
 
+def test_a_stateful_layer_skips_padding():
+    model = model_of(lambda x: sequences(stateful=True)(L.Masking()(x * 2)), (3, 4), batch_size=1)
+    chunks, stream = normal(3, 1, 3, 4), tg.from_keras(model).stream()
+    chunks[1, 0, 1] = chunks[2, 0, 0] = 0
+    model.layers[-1].reset_state()
+    close(stream.process(chunks), np.stack([expected(model, chunk)[0] for chunk in chunks]))
+
+
 class TwoAxes(torch.nn.Module):
     """One GRU runs along the frequencies of each frame, and one along time."""
 

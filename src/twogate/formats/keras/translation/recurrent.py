@@ -189,4 +189,7 @@ class _Run:
 
         scanned = [flipped(op, value, 0) if cell.reverse else value for value in (x, mask)]
         *finals, y = op.scan(turn, carried, scanned)
+        if name in self._t.stateful:  # a stream carries the state, but not the last output
+            begun = op("Greater", op("CumSum", op.cast(scanned[1], np.float32), 0), 0.0)
+            y = op("Where", begun, y, 0.0)
         return [flipped(op, y, 0) if cell.reverse else y, *finals[:count]]
