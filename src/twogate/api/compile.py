@@ -43,7 +43,7 @@ def compile(
             f"Expected a twogate layer, chain or graph, got {type(model).__name__}. Use "
             "twogate.load, from_torch or from_keras first, or a trained task's .chain."
         )
-    plain = model._plain if isinstance(model, _Compiled) else model
+    plain: Any = getattr(model, "_plain", model)
     if isinstance(plain, Graph) and shapes:
         plain, shapes = plain._with_shapes(shapes), None
     subject, notes = subject_of(plain, shapes, every_state=True)
@@ -57,7 +57,7 @@ def compile(
         subject, None if sample is None else subject.sample(trials.load_sample(sample))
     )
     say("twogate.compile", [note.rstrip(".") for note in notes if not note.startswith("states:")])
-    fast = object.__new__(_class_for(type(plain)))
+    fast: object = object.__new__(_class_for(plain.__class__))
     vars(fast).update(vars(plain), _plain=plain, _given_shapes=shapes, _library=library, _spare=[])
     return cast("Model", fast)
 
@@ -159,7 +159,7 @@ class _CompiledGraphStream(GraphStream):
 
 
 class _CompiledSteps(_Compiled):
-    """A chain or a layer. The C takes one sequence with no mask; the engine is better at the rest."""
+    """A chain or a layer. The C takes one sequence with no mask, and the engine all else."""
 
     @property
     def _subject(self) -> ChainSubject:
@@ -226,14 +226,14 @@ class _CompiledStream:
         if y is not None:
             return y
         if (array := arrays.numbers(x, "x")).shape != self._port.shape:
-            return self._on_engine(lambda: self._engine.step(x))
-        return self.process(array[None])[0]  # type: ignore[no-any-return]
+            return np.asarray(self._on_engine(lambda: self._engine.step(x)))
+        return self.process(array[None])[0, ...]
 
     def process(self, chunk: ArrayLike, mask: ArrayLike | None = None) -> Array:
         """Advance by many steps, and return the output at each."""
         array = arrays.numbers(chunk, "chunk")
         if mask is not None or not array.ndim or array.shape[1:] != self._port.shape:
-            return self._on_engine(lambda: self._engine.process(chunk, mask))
+            return np.asarray(self._on_engine(lambda: self._engine.process(chunk, mask)))
         array = array if self._port.allowed else arrays.floats(array, "chunk", np.float32)
         return self._instance.run([array], len(array))[0]
 

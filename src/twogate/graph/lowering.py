@@ -73,7 +73,7 @@ class Slot(NamedTuple):
 
     array: str
     layer: int | None = None  # within a stack
-    count: str | None = None  # for a mean, the array that the stream's sum is divided by
+    divisor: str | None = None  # for a mean, the array that the stream's sum is divided by
 
 
 class Lowered(NamedTuple):
@@ -271,7 +271,7 @@ class _Lowering:
         """The mean or the largest of the real steps so far."""
         name, counts = self._name("pool"), f"{path}count"
         self.slots[f"{name}_count"] = Slot(counts)
-        self.slots[f"{name}_y"] = Slot(f"{path}pooled", count=counts if mode == "mean" else None)
+        self.slots[f"{name}_y"] = Slot(f"{path}pooled", divisor=counts if mode == "mean" else None)
 
         def step(turn: _Turn) -> _Step:
             x = turn(signal)

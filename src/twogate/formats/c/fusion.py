@@ -38,13 +38,29 @@ class Block:
             options.append(Strided(shape, buffer, dims))
         target = min(options, key=lambda target: tiling_of(_alone(target, value)).cost)
         alone = _alone(target, value)
+        cost = tiling_of(alone).cost
         if source := self._source(loads):
             moved = replace(target, dims=source.dims)
-            if stored := self._join(source, Store(moved, value), tiling_of(alone).cost):
+            if stored := self._join(
+                self._written[source.buffer], source, Store(moved, value), cost
+            ):
                 self._dense[buffer] = stored
                 return moved
+        elif self._is_sibling(loads, buffer.size) and (
+            stored := self._join(len(self.steps) - 1, target, Store(target, value), cost)
+        ):
+            self._dense[buffer] = stored
+            return target
         self.add(alone, dense=True)
         return target
+
+    def _is_sibling(self, loads: Sequence[Strided], size: int) -> bool:
+        """Whether the last step is pointwise, of this size, and makes none of `loads`."""
+        last = self.steps[-1] if self.steps else None
+        if not isinstance(last, Kernel) or last.terms or last.stores[0].target.size != size:
+            return False
+        made = {x.buffer for x in last.writes()}
+        return made <= self._dense.keys() and made.isdisjoint(x.buffer for x in loads)
 
     def copied(self, x: Value, even: Iterable[int] = ()) -> Strided:
         target = layout.like(x, even)
@@ -84,8 +100,12 @@ class Block:
     def _copy(self, target: Strided, source: Strided) -> None:
         alone = _alone(target, source)
         alone.in_place = _spoils(target, source) and source.offset - target.offset < WIDTHS[0]
-        cost = tiling_of(alone).cost
-        if not (self._source([source]) and self._join(source, Store(target, source), cost)):
+        at, cost = self._written.get(source.buffer), tiling_of(alone).cost
+        if not (
+            at is not None
+            and self._source([source])
+            and self._join(at, source, Store(target, source), cost)
+        ):
             self.add(alone)
 
     def _source(self, loads: Sequence[Strided]) -> Strided | None:
@@ -97,12 +117,14 @@ class Block:
         alike = all(x.buffer in self._dense and x.dims == first.dims for x in (first, *others))
         return first if once and alike else None
 
-    def _join(self, source: Strided, store: Store, cost: float) -> Expression | None:
-        """Add `store` to the kernel that made `source`, unless that is unsafe, or over `cost`."""
-        at = self._written[source.buffer]
+    def _join(self, at: int, guide: Strided, store: Store, cost: float) -> Expression | None:
+        """Add `store` to step `at`, whose index is the address in `guide`, and return its value.
+
+        None if that is unsafe, or would add more than `cost`.
+        """
         kernel = self.steps[at]
         assert isinstance(kernel, Kernel)
-        target, value = _in_order_of(source, store)
+        target, value = _in_order_of(guide, store)
         made = {x.buffer for x in kernel.writes()}
         value = with_loads(value, lambda x: self._dense[x.buffer] if x.buffer in made else x)
         joined = replace(kernel, stores=[*kernel.stores, Store(target, value)])

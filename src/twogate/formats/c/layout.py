@@ -41,6 +41,11 @@ class Buffer:
     type: str = "float"
     values: Array | None = None  # of a constant, flat
 
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is a constant that C spells as a literal."""
+        return self.kind is Kind.WEIGHTS and self.size == 1
+
 
 @dataclass(frozen=True)
 class Strided:
@@ -106,7 +111,7 @@ def whole(buffer: Buffer, shape: Shape, order: Iterable[int] | None = None) -> S
 def of_constant(array: Array) -> Strided:
     values = compact(array)
     if values.size and values.dtype != np.int8 and (values == values.flat[0]).all():
-        values = values[(*[slice(1)] * values.ndim, ...)]
+        values = np.full((1,) * values.ndim, values.flat[0])
     narrow = values.dtype == np.int8
     flat = np.ascontiguousarray(values, np.int8 if narrow else np.float32).ravel()
     buffer = Buffer(Kind.WEIGHTS, flat.size, type="int8_t" if narrow else "float", values=flat)
@@ -198,7 +203,8 @@ def viewed(x: Value, view: View) -> Value | None:
         return _viewed_parts(x, view)
     if (groups := grouped(x.dims, x.shape)) is None:
         return None
-    offset, dims = x.offset, [(Dim(size, 0),) for size in view.shape]
+    offset = x.offset
+    dims: list[Dims] = [(Dim(size, 0),) for size in view.shape]
     for axis, group in enumerate(groups):
         moving = readers(view, axis)
         walks = [Dim(view.shape[at], view.steps[at]) for at in moving]
@@ -206,7 +212,7 @@ def viewed(x: Value, view: View) -> Value | None:
             return None
         offset += found[0]
         for at, own in zip(moving, found[1], strict=True):
-            dims[at] = own  # type: ignore[call-overload]
+            dims[at] = own
     return replace(x, shape=view.shape, dims=merged(itertools.chain(*dims)), offset=offset)
 
 
@@ -291,7 +297,8 @@ def like(x: Value, even: Iterable[int] = ()) -> Strided:
     """New work memory for x, laid out as most of it is now, and evenly along the axes `even`."""
     parts = [part for part, _ in leaves(x)]
     groups = [grouped(part.dims, part.shape) for part in parts]
-    own, digits = groups[parts.index(lead(parts))], []
+    own = groups[parts.index(lead(parts))]
+    digits: list[Dim] = []
     for axis, size in enumerate(x.shape):
         group = own[axis] if own else (Dim(size, 0),)
         others = [each[axis] if each else (Dim(size, 0),) for each in groups]

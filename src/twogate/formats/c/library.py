@@ -24,8 +24,9 @@ from twogate.formats.c.subjects import Subject
 from twogate.formats.c.trials import Arrays
 
 _FLAGS = ("-O2", "-shared", "-fPIC", "-ffp-contract=fast")
-_FOR_THIS_PROCESSOR = (["-march=native"], ["-mcpu=native"], [])
+_FOR_THIS_PROCESSOR: tuple[list[str], ...] = (["-march=native"], ["-mcpu=native"], [])
 _LEAST_TO_UNLOCK = 2**16  # multiply-adds; a smaller step is over in microseconds
+_UNCHECKED = "it is unchecked, as its outputs are not finite; pass inputs that suit it as sample="
 
 
 class Library:
@@ -54,12 +55,7 @@ class Library:
                 if check.check(subject, self._every_step, command[0], sample):
                     cache.write((folder / "model.so").read_bytes())
                 else:
-                    say(
-                        "twogate.compile",
-                        [
-                            "it is unchecked, as its outputs are not finite; pass inputs that suit it as sample="
-                        ],
-                    )
+                    say("twogate.compile", [_UNCHECKED])
 
     def _load(self, path: Path) -> None:
         try:
@@ -84,7 +80,7 @@ class Library:
         )
 
     def states_in(self, memory: Array) -> Arrays:
-        """Views, in the model's own shapes, of the state structs along the last axis of `memory`."""
+        """Views, in the model's own shapes, of the structs along the last axis of `memory`."""
         views, start = {}, 0
         for port in self.face.states:
             own = memory[..., start : start + port.size]

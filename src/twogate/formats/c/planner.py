@@ -150,7 +150,7 @@ class _Planner:
                     )
                 ]
             case MatMul():
-                return [self._product(*map(self._strided, node.inputs), y.shape)]
+                return [self._product(self._strided(x), self._strided(node.inputs[1]), y.shape)]
             case Take():
                 result = layout.whole(Buffer(Kind.WORK, y.size), y.shape)
                 self._block.add(Lookup(self._even(x), self._even(node.inputs[1]), result))

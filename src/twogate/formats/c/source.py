@@ -4,7 +4,7 @@ import functools
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,8 @@ import numpy as np
 from twogate.core.arrays import Array
 from twogate.formats.c import layout, passes
 from twogate.formats.c.constants import Constant
-from twogate.formats.c.emit import affine, function_of
+from twogate.formats.c.emit import function_of
+from twogate.formats.c.expressions import affine
 from twogate.formats.c.fusion import Block
 from twogate.formats.c.interface import identifier
 from twogate.formats.c.kernels import Kernel, Repeat, Step, flattened
@@ -73,7 +74,7 @@ class Source:
         subject: Subject,
         stem: str,
         int8: bool = False,
-        start: Mapping[str, Array] | None = None,
+        start: dict[str, Array] | None = None,
         input_names: Sequence[str] = (),
         output_names: Sequence[str] = (),
     ) -> None:
@@ -92,7 +93,7 @@ class Source:
         if face.private_layout:
             self._calls |= self._state_copies()
         self._settled = {}
-        for port in face.states if start else ():
+        for port in face.states:
             if start and (value := start[port.label]).any():
                 stored = np.zeros(port.size, np.float32)
                 stored[self.plan.states[port.label].addresses()] = value.ravel()
@@ -157,7 +158,7 @@ class Source:
                 lines += [f"FOR(t{depth}, {step.count}, 1) {{", *body, "}"]
                 continue
             kind, summary, arguments, code = function_of(step)
-            parameters = ", ".join(argument.declaration for argument in arguments)
+            parameters = ", ".join(f"{argument.type} *{argument.name}" for argument in arguments)
             if (key := (parameters, *code)) not in self._kernels:
                 self._kernels[key] = _Definition(self._numbered(kind), summary, parameters, code)
             pointers = ", ".join(self._pointer(argument.source) for argument in arguments)
@@ -185,7 +186,9 @@ class Source:
     def code(self) -> str:
         words = set(re.findall(r"\w+", " ".join(self._calls["step"])))
         arrays = [port.name for port in (*self.face.inputs, *self.face.outputs)]
-        unused = [name for name in ["state"] * self.face.streams + arrays if name not in words]
+        unused = [
+            name for name in ["work", *["state"] * self.face.streams, *arrays] if name not in words
+        ]
         kernels = self._kernels.values()
         model = self.render("model.c.j2", kernels=kernels, calls=self._calls, unused=unused)
         helpers = _helpers_called_by(model)

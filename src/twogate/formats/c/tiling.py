@@ -86,7 +86,7 @@ def tiling_of(kernel: Kernel) -> Tiling:
 
 
 def partial_sums(vectors: int, steps: int) -> int:
-    """Where a tile has few vectors, steps take turns among sums, so as not to wait on each other."""
+    """In a small tile, steps take turns among several sums, so as not to wait on each other."""
     wanted = 4 if vectors <= 3 else 2 if vectors <= 6 else 1
     return max(n for n in (1, 2, 4) if n == 1 or n <= min(wanted, steps // 4))
 
@@ -143,7 +143,7 @@ def _tiles(problem: _Problem) -> Iterator[Tiling]:
     outer = problem.loops.outer
     for vector, size, width in _choices(problem):
         count = -(-size // width)
-        others = [at for at in range(len(outer)) if at != vector]
+        others: list[int | None] = [at for at in range(len(outer)) if at != vector]
         for row in others or [None]:
             length = 1 if row is None else outer[row]
             for blocks in range(1, min(count, 12 // -(-width // 8)) + 1):

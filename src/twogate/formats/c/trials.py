@@ -127,7 +127,7 @@ def _affordable(program: Program, steps: int) -> int:
 
 
 def graph_noise(program: Program) -> Iterator[Arrays]:
-    """Loud and quiet noise; then, for roots and logarithms, positive noise and the least indices."""
+    """Loud and quiet noise; then, for roots and logarithms, positive noise."""
     rng, rows = np.random.default_rng(0), table_rows(program)
     steps = _affordable(program, _GRAPH_STEPS if program.states else _GRAPH_CALLS)
     levels = np.array([1, 0.1, 0.01])[np.arange(steps) * 3 // steps]
