@@ -8,7 +8,7 @@ import numpy as np
 from twogate.core.arrays import Array
 from twogate.errors import ConversionError
 from twogate.graph.program import Program
-from twogate.graph.sizes import Shapes, listed
+from twogate.graph.sizes import Shapes
 from twogate.graph.source import NeedsValueError, Source
 from twogate.graph.tensor import constant, placeholder
 
@@ -59,7 +59,7 @@ class Tracer:
         ends = sum(x.size * x.dtype.itemsize for x in (*inputs.values(), *outputs))
         if (size := program.peak_bytes + ends) > MOST_BYTES:
             raise ConversionError(
-                f"on {listed(shapes)} it would hold {size:,} bytes at once, over the limit of "
+                f"it would hold {size:,} bytes at once, over the limit of "
                 f"{MOST_BYTES:,}; give it fewer or shorter sequences at a time"
             )
         return program

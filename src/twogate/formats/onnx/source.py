@@ -56,6 +56,8 @@ class OnnxSource(Source):
             )
         if self._block.captured:
             raise ConversionError(f"nothing in it defines {min(self._block.captured)!r}")
+        if any(len(set(names)) < len(names) for names in (self._block.inputs, self.outputs)):
+            raise ConversionError("two of its inputs, or two of its outputs, have the same name")
         if not self.outputs:
             raise ConversionError("it has no outputs")
         listed = (entry.value for entry in model.metadata_props if entry.key == STATEFUL)
