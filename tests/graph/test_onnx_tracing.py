@@ -144,6 +144,16 @@ def test_an_error_names_the_node_and_the_shapes():
         trace(*single("MatMul", 13, [noise(2, 3)], noise(4, 5)))
 
 
+def test_a_node_that_its_definition_does_not_cover_is_refused():
+    with pytest.raises(ConversionError, match="GeGLU"):
+        trace(*single("GeGLU", 29, [noise(2, 4)] * 2, approximate="other"))
+
+
+def test_a_dilation_far_longer_than_the_input():
+    model = single("MaxPool", 12, [x := noise(1, 2, 5)], kernel_shape=[1], dilations=[2**62])
+    np.testing.assert_array_equal(run(*model)[0], x)
+
+
 def test_operators_that_changed_at_opset_7_and_unknown_opsets_are_refused():
     with pytest.raises(ConversionError, match="PRelu as it was before opset 7"):
         trace(*single("PRelu", 6, [noise(2, 2, 2)], noise(2)))

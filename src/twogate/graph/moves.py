@@ -109,8 +109,8 @@ def windows(x: Tensor, axis: int, size: int, step: int = 1, dilation: int = 1) -
     if min(size, step, dilation) < 1 or (span := (size - 1) * dilation + 1) > x.shape[axis]:
         raise ValueError(f"a window of {size}, dilated by {dilation}, does not fit {x.shape[axis]}")
     axes = [(n, a, 1) for a, n in enumerate(x.shape)]
-    axes[axis] = ((x.shape[axis] - span) // step + 1, axis, step)
-    return _view(x, [0] * x.ndim, *axes, (size, axis, dilation))
+    axes[axis] = ((x.shape[axis] - span) // step + 1, axis, min(step, x.shape[axis]))
+    return _view(x, [0] * x.ndim, *axes, (size, axis, min(dilation, span)))
 
 
 def concat(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -184,7 +184,8 @@ def _take_evenly(x: Tensor, places: Array, axis: int) -> Tensor | None:
         axes = [(n, a, 1) for a, n in enumerate(x.shape)]
         starts = [first * (a == axis) for a in range(x.ndim)]
         return _view(x, starts, *axes[:axis], *grid, *axes[axis + 1 :])
-    rest, runs = places.ravel(), []
+    rest = places.ravel()
+    runs: list[Tensor] = []
     while rest.size and len(runs) < _MOST_RUNS:
         steps = np.diff(rest)
         length = 1 + int(np.argmax(np.append(steps != steps[:1], True)))

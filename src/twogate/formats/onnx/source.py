@@ -58,6 +58,9 @@ class OnnxSource(Source):
             raise ConversionError(f"nothing in it defines {min(self._block.captured)!r}")
         if any(len(set(names)) < len(names) for names in (self._block.inputs, self.outputs)):
             raise ConversionError("two of its inputs, or two of its outputs, have the same name")
+        sizes = (size for shape, _ in self.inputs.values() for size in shape or ())
+        if not all(isinstance(x, str | int) for x in (*self.inputs, *self.outputs, *sizes)):
+            raise ConversionError("the name of an input, an output or a size is not UTF-8")
         if not self.outputs:
             raise ConversionError("it has no outputs")
         listed = (entry.value for entry in model.metadata_props if entry.key == STATEFUL)

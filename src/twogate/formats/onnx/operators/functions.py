@@ -53,6 +53,8 @@ def _definition(
         types = [_type_of(x).SerializeToString() for x in inputs]
         types += [b""] * (len(node.input) - len(types))
         body = schema.get_context_dependent_function(node.SerializeToString(), types)
+    if not body:
+        raise ValueError("ONNX defines no result for these inputs and attributes")
     return onnx.FunctionProto.FromString(body)
 
 
