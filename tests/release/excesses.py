@@ -21,7 +21,7 @@ import twogate as tg
 from tests.graph import networks
 from tests.release.stored import FOLDER
 from twogate.core.stages import Dense
-from twogate.data.rows import lines_of, split
+from twogate.data.tables.rows import lines_of, split
 
 MEMORY, SECONDS = 4 * 2**30, 30  # a race reads its 2 GiB of batches before it refuses more
 RNG = np.random.default_rng(0)
