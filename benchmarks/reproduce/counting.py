@@ -17,7 +17,6 @@ from twogate.lab.problems import counting
 from twogate.lab.race import PROBLEMS
 from twogate.lab.race.supervised import Batch
 from twogate.lab.race.synthetic import Counting, wrong_strings
-from twogate.torch.chain import trained_layer
 
 USUAL = PROBLEMS["counting"]
 FURTHEST, PICTURED = 1000, 300
@@ -38,7 +37,7 @@ def draw(networks, path):
     figure = Figure(figsize=(10, 3.8), dpi=110, layout="constrained")
     titles = {"lstm": "LSTM: the cell state, c", "gru": "GRU: the state, h"}
     for panel, (cell, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        trace = trained_layer(networks[cell].layer).trace(x)
+        trace = networks[cell].body.to_chain().layers[0].trace(x)
         units = trace["cell" if cell == "lstm" else "state"][0]  # (time, units)
         likeness = np.corrcoef(count, units.T)[0, 1:]
         panel.plot(units, color="silver", linewidth=0.8)
@@ -60,14 +59,14 @@ def main():
     parser.add_argument("--picture", type=Path)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    contest = Counting(length=USUAL.length, steps=USUAL.steps, keep_bias=arguments.keep_bias)
+    benchmark = Counting(length=USUAL.length, steps=USUAL.steps, keep_bias=arguments.keep_bias)
     first = {}
 
     print("| Cell | Right for every n up to | Share wrong for n from 101 to 200 |")
     print("|---|---|---|")
     for cell in ("lstm", "gru"):
         runs = [
-            contest.train(replace(USUAL.options, cell=cell, seed=seed), lambda share: None)
+            benchmark.train(replace(USUAL.options, cell=cell, seed=seed), lambda share: None)
             for seed in range(arguments.seeds)
         ]
         first[cell] = runs[0][1]

@@ -13,7 +13,6 @@ import torch
 
 from twogate.lab.race import PROBLEMS
 from twogate.lab.race.synthetic import Adding
-from twogate.torch.chain import trained_layer
 
 USUAL = PROBLEMS["adding"]
 OPEN = 100.0  # a bias at which the sigmoid is exactly 1, and passes no gradient
@@ -26,7 +25,7 @@ class Variant(Adding):
     def network(self, options):
         network = super().network(options)
         if self.holds_reset:
-            network.layer.bias_ih_l0.data[: options.hidden] = OPEN
+            network.body[0].bias_ih_l0.data[: options.hidden] = OPEN
         return network
 
 
@@ -41,10 +40,10 @@ VARIANTS = {
 }
 
 
-def steps_to_threshold(contest, options):
-    result, network = contest.train(options, lambda share: None)
-    if contest.holds_reset:
-        reset = trained_layer(network.layer).trace(contest.validation()[0].x)["reset"]
+def steps_to_threshold(benchmark, options):
+    result, network = benchmark.train(options, lambda share: None)
+    if benchmark.holds_reset:
+        reset = network.body.to_chain().layers[0].trace(benchmark.validation()[0].x)["reset"]
         np.testing.assert_array_equal(reset, 1)
     return result.arrival[0].step if result.arrival else math.inf
 
@@ -64,7 +63,7 @@ def main():
     print("|---|---|---|---|")
     plain = {}
     for name, (cell, training, network) in VARIANTS.items():
-        contest = Variant(
+        benchmark = Variant(
             length=USUAL.length,
             steps=arguments.steps,
             goal=USUAL.threshold,
@@ -72,7 +71,7 @@ def main():
             **network,
         )
         steps = [
-            steps_to_threshold(contest, replace(USUAL.options, cell=cell, seed=seed, **training))
+            steps_to_threshold(benchmark, replace(USUAL.options, cell=cell, seed=seed, **training))
             for seed in range(arguments.seeds)
         ]
         slower = ""

@@ -23,6 +23,12 @@ MOVED: dict[str, str] = {
     "data.sequences.Choice": "data.series.sequences.CategoricalColumn",
     "data.spacing.Spacing": "data.tables.spacing.Spacing",
     "data.vocabulary.Vocabulary": "data.text.vocabulary.Vocabulary",
+    "tasks.forecast.extremes.Extremes": "tasks.forecast.outliers.ValueRange",
+    "tasks.forecast.seen.Seen": "tasks.forecast.coverage.TrainingCoverage",
+    "tasks.forecast.seen.Span": "tasks.forecast.coverage.Span",
+    "tasks.translate.model.Reach": "tasks.translate.model.LengthLimits",
+    "tasks.translate.network.Network": "tasks.translate.network.EncoderDecoder",
+    "training.team.TeamError": "training.distributed.RankError",
 }
 
 

@@ -13,6 +13,7 @@ import twogate as tg
 from tests.release import trained
 from tests.training.jobs import VARIETIES, logged
 from twogate import _pickles
+from twogate.api.training import task_class
 from twogate.errors import InputError
 from twogate.tasks import TASKS
 
@@ -32,8 +33,15 @@ def resume(name, folder):
 def test_a_released_checkpoint_ends_as_its_run_would_have(name, tmp_path, caplog):
     log, unbroken = resume(name, tmp_path)
     assert "Resuming from" in caplog.text
-    assert "method" not in caplog.text
+    assert "method has changed" not in caplog.text
     pd.testing.assert_frame_equal(pd.DataFrame(log), pd.DataFrame(unbroken), rtol=1e-4)
+
+
+def test_a_checkpoint_of_an_earlier_method_resumes_with_a_note(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(task_class("translate"), "method", 2)
+    log, unbroken = resume("translate", tmp_path)
+    assert "method has changed since the checkpoint was made (version 1, now 2)" in caplog.text
+    assert len(log) == len(unbroken)
 
 
 def test_every_task_has_a_checkpoint():

@@ -10,10 +10,10 @@ if __name__ == "__main__":
     victim, last_step = os.environ["KILL"].split()
     steps, end_step = iter(range(1, 10**9)), job.Job.end_step
 
-    def end_or_die(self):
-        if next(steps) == int(last_step) and self.team.rank == int(victim):
+    def end_or_die(self, *arguments):
+        if next(steps) == int(last_step) and self.group.rank == int(victim):
             os.kill(os.getpid(), signal.SIGKILL)
-        end_step(self)
+        end_step(self, *arguments)
 
     job.Job.end_step = end_or_die
     main()

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from twogate.errors import InputError
+from twogate.training.callbacks import Callback
 from twogate.training.job import Job
 from twogate.training.loop import Loss, Validation, fit
 from twogate.training.options import TrainingOptions
@@ -55,10 +56,21 @@ def test_early_stopping_keeps_the_best_weights():
     assert torch.equal(stopped.best.weight, run(epochs=2).best.weight)
 
 
-def test_a_fixed_budget_does_not_stop_early():
-    errors = iter(range(20))
-    whole = run(Validation(lambda network: next(errors), patience=1), job=Job(fixed_budget=True))
-    assert (whole.best_epoch, whole.epochs) == (0, 5)
+def test_a_callback_hears_each_step_and_can_stop_the_run():
+    heard = []
+
+    class Stopper(Callback):
+        def end_step(self, run, loss):
+            heard.append(loss)
+            run.stopped = run.history.steps == 6
+
+        def end_epoch(self, run):
+            heard.append("epoch")
+
+    options = TrainingOptions(batch_size=8, epochs=5, lr=0.1)
+    history = fit(start(), Line(), options, Job(), callbacks=[Stopper()]).history
+    assert (history.steps, len(heard), heard.index("epoch")) == (6, 7, 4)
+    assert history.losses == [pytest.approx(np.mean(heard[:4]))]
 
 
 def test_the_rate_rises_and_falls_as_with_pytorchs_scheduler():

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from twogate._extras import require
 from twogate._files import StrPath, check_writable, write_bytes, writing
-from twogate.api.training import identity_of, split_options, trainer_of
+from twogate.api.training import identity_of, split_options, task_class
 from twogate.core.engine import num_threads
 from twogate.errors import InputError
-from twogate.lab.race import CELLS, OWN_BATCHES, PROBLEMS, entrants
-from twogate.lab.race.contest import Contest, Json
+from twogate.lab.race import CELLS, OWN_BATCHES, PROBLEMS, cell_specs
+from twogate.lab.race.benchmark import Benchmark, Json
 from twogate.lab.race.report import summarise
 from twogate.tasks import TASKS
 from twogate.training.options import TrainingOptions, check_count
@@ -32,7 +32,7 @@ _MOST_STATES = 200_000_000  # numbers in one batch, of which training keeps abou
 
 @dataclass(frozen=True)
 class _Race:
-    contest: Contest
+    benchmark: Benchmark
     options: TrainingOptions
     settings: Json  # for the report
 
@@ -59,7 +59,7 @@ def race(
     goes on from those runs, unless `fresh`. `jobs` runs go side by side: by default, one a core.
     """
     require("torch", "A race")
-    from twogate.lab.race.meeting import hold
+    from twogate.lab.race import runner
     from twogate.training.loop import find_device
 
     check_count("seeds", seeds, 1, 100)
@@ -70,14 +70,14 @@ def race(
     threshold = None if threshold is None else float(threshold)
     given = {name: value for name, value in options.items() if value is not None}
     chosen = _choose(problem, data, threshold, given)
-    contest, shared = chosen.contest, chosen.options
-    entries = entrants.parse(cells, shared.hidden)
+    benchmark, shared = chosen.benchmark, chosen.options
+    specs = cell_specs.parse(cells, shared.hidden)
     on_cpu = find_device(shared.device).type == "cpu"
-    sized = entrants.resolve(entries, shared, contest.parameters)
+    sized = cell_specs.resolve(specs, shared, benchmark.parameters)
     _check_size(chosen.settings.get("length", 0), max(sized, key=lambda cell: cell.hidden))
     runs = [replace(cell, seed=int(shared.seed) + n) for n in range(seeds) for cell in sized]
-    results = hold(
-        contest,
+    results = runner.run(
+        benchmark,
         runs,
         folder=None if output is None else _folder_for_runs(Path(output)),
         fresh=fresh,
@@ -88,8 +88,8 @@ def race(
     report |= {"settings": json.loads(json.dumps(chosen.settings, default=float))} | summarise(
         runs,
         results,
-        goal=contest.goal,
-        threshold=threshold if contest.goal is None else None,
+        goal=benchmark.goal,
+        threshold=threshold if benchmark.goal is None else None,
         equal_budgets=not given.get("stop_early"),
     )
     if output is not None:
@@ -121,7 +121,7 @@ def _choose(problem: object, data: "Source | None", threshold: float | None, giv
 
 
 def _on_task(task: str, data: "Source | None", given: Json) -> _Race:
-    from twogate.lab.race.on_task import OnTask
+    from twogate.lab.race.on_task import TaskBenchmark
 
     if data is None:
         raise InputError(f"A race on {task} needs a file or dataframe, after the task's name.")
@@ -129,28 +129,28 @@ def _on_task(task: str, data: "Source | None", given: Json) -> _Race:
     for table in (data, own.get("validation")):
         if isinstance(table, str | os.PathLike) and Path(table).is_fifo():
             raise InputError(f"Every run reads {table} again, so it cannot be a pipe. Save it.")
-    contest = OnTask(
-        partial(trainer_of(task), data, **own), partial(identity_of, task, data, own=own)
+    benchmark = TaskBenchmark(
+        partial(task_class(task), data, **own), partial(identity_of, task, data, own=own)
     )
     shown = ("epochs", "batch_size", "dropout", *_ON_ARRAYS)
-    return _Race(contest, options, {name: getattr(options, name) for name in shown})
+    return _Race(benchmark, options, {name: getattr(options, name) for name in shown})
 
 
 def _on_problem(name: str, threshold: float | None, given: Json) -> _Race:
-    from twogate.lab.race.synthetic import CONTESTS
+    from twogate.lab.race.synthetic import BENCHMARKS
 
     usual = PROBLEMS[name]
     own = {"steps": usual.steps, "length": usual.length, "stop_early": False}
     options, settings = _settle(usual.options, ("batch_size", *_ON_ARRAYS), own, given)
     check_count("length", settings["length"], 2, _MOST_LENGTH)
-    contest = CONTESTS[name](
+    benchmark = BENCHMARKS[name](
         steps=int(settings["steps"]),
         length=int(settings["length"]),
         keep_bias=settings["keep_bias"],
         stop_early=bool(settings["stop_early"]),
         goal=usual.threshold if threshold is None else threshold,
     )
-    return _Race(contest, options, settings)
+    return _Race(benchmark, options, settings)
 
 
 def _on_batches(batches: object, given: Json) -> _Race:
@@ -159,8 +159,8 @@ def _on_batches(batches: object, given: Json) -> _Race:
     own = {"steps": OWN_BATCHES.steps, "validation": None}
     options, settings = _settle(OWN_BATCHES.options, ("dropout", *_ON_ARRAYS), own, given)
     validation, steps = settings.pop("validation"), int(settings["steps"])
-    contest = OwnBatches.read(batches, validation, steps, settings["keep_bias"])
-    return _Race(contest, options, settings)
+    benchmark = OwnBatches.read(batches, validation, steps, settings["keep_bias"])
+    return _Race(benchmark, options, settings)
 
 
 def _settle(

@@ -53,15 +53,17 @@ def train(
         log = log or Path(output).with_suffix(".metrics.jsonl")
     elif resume:
         raise InputError("resume needs output, the model's path: the checkpoint lies beside it.")
-    if launch.is_first():
+    if launch.is_main():
         _check_outputs([output, checkpoint, log], [data, options.get("validation")])
     chosen, own = split_options(task, options)
+    from twogate.tasks import lifecycle
     from twogate.training.job import opened
     from twogate.training.loop import find_device
 
     find_device(chosen.device)
     with opened(
         identity_of(task, data, chosen, own),
+        method=task_class(task).method,
         device=chosen.device,
         shown=progress,
         checkpoint=checkpoint,
@@ -69,8 +71,8 @@ def train(
         log=None if log is None else Path(log),
         tensorboard=None if tensorboard is None else Path(tensorboard),
     ) as job:
-        model: TaskModel = trainer_of(task)(data, chosen, job, **own)
-        if output is not None and job.team.leads:
+        model = lifecycle.train(lambda: task_class(task)(data, chosen, **own), job)
+        if output is not None and job.group.is_main:
             save(model, output)
     return model
 
@@ -131,13 +133,14 @@ def demo(output: StrPath, *, seed: int = 0, progress: bool = True) -> dict[str, 
     return run(output, report, seed, progress)
 
 
-def trainer_of(task: str) -> Any:
+def task_class(task: str) -> Any:
+    """The task's `lifecycle.Task`, which is made from the data, the options and its own ones."""
     require("torch", "Training")
-    return importlib.import_module(f"twogate.tasks.{task}.training").train
+    return importlib.import_module(f"twogate.tasks.{task}.training").Task
 
 
 def _own_defaults(task: str) -> dict[str, Any]:
-    parameters = inspect.signature(trainer_of(task)).parameters.values()
+    parameters = inspect.signature(task_class(task)).parameters.values()
     return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
 
 

@@ -8,8 +8,8 @@ from twogate.formats.native import StoredTask
 from twogate.tasks.base import TaskModel
 from twogate.training.options import TrainingOptions
 
-# Each is a package with `DEFAULTS`; `model.Model`, a TaskModel; and `training.train`, which returns
-# one. The last two are imported on use, since a dataframe library and PyTorch are slow to load.
+# Each is a package with `DEFAULTS`; `model.Model`, a TaskModel; and `training.Task`, the life cycle
+# that makes one. The last two are imported on use, since pandas and PyTorch are slow to load.
 TASKS = ("forecast", "classify", "tag", "translate")
 
 

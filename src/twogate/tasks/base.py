@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from twogate.data.tables import Source
 
 
-class Standing(TypedDict):
+class Scores(TypedDict):
     """A report's "standing": the error that training stops by, for comparing runs of one task."""
 
     metric: str  # its name, such as "error rate"; lower is better

@@ -1,173 +1,155 @@
-"""The PyTorch module that trains a chain, and the way back from it."""
+"""The one way from a chain to a PyTorch module, and back. Tasks and exports compose it."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 import twogate.torch
+from twogate.core.arrays import Array
+from twogate.core.branches import Sum
+from twogate.core.cell import DESCRIPTION_KEY
 from twogate.core.chain import Chain
 from twogate.core.layers import LSTM, build_layer, cell_of
 from twogate.core.recurrent import Recurrent
-from twogate.core.stages import Dense, Embedding, Scale, Stage
-from twogate.core.time_stages import Centre, Last, Pool, Recurrence
-from twogate.errors import InputError
+from twogate.core.stages import Activation, Dense, Embedding, Stage
+from twogate.core.time_stages import Recurrence
+from twogate.torch.stages import Signal, apply, zeroed
+
+Dropout = Callable[[Tensor, float, bool], Tensor]  # called as torch.dropout is
+_ACTIVATIONS = {name.lower(): getattr(nn, name) for name in nn.modules.activation.__all__}
 
 
-class TrainableChain(nn.Module):
-    """Computes what a chain does, on sequences (batch, time, features) or tokens (batch, time).
+class TrainableChain(nn.ModuleList):
+    """Item i holds the weights of the chain's stage i. It is called as the chain is, on batches.
 
-    The weights of embedding, recurrent and dense stages are its parameters; scaling stays fixed.
-    In training, `dropout` acts after an embedding, between recurrent layers and before a dense
-    stage; `recurrent_dropout` on the state.
+    The weights of embedding, recurrent and dense stages are parameters; other arrays stay fixed.
+    In training, `dropout` acts between stacked layers and, by the function `drop`, on the input
+    of each recurrent or dense stage but the chain's first. `recurrent_dropout` acts on the state.
     """
 
-    def __init__(self, chain: Chain, dropout: float = 0.0, recurrent_dropout: float = 0.0) -> None:
-        super().__init__()
-        self.stages = nn.ModuleList(
-            _Recurrence(stage, dropout, recurrent_dropout)
-            if isinstance(stage, Recurrence)
-            else _module_for(stage, dropout)
-            for stage in chain.stages
-        )
-        first = chain.stages[0]
-        self._skips_zeros = isinstance(first, Embedding) and first.mask_zero
+    _dropout = 0.0
 
-    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
-        real = None
+    def __init__(
+        self,
+        chain: Chain,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        drop: Dropout = torch.dropout,
+    ) -> None:
+        super().__init__()
+        self._stages, self._takes_tokens = chain.stages, chain.takes_tokens
+        self._dropout, self._recurrent_dropout = dropout, recurrent_dropout
+        if dropout:
+            self._drop = drop
+        self.extend(map(self._module_for, chain.stages))
+
+    def forward(
+        self, x: Tensor | PackedSequence, lengths: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        """Packed input gives the packed steps' outputs, or the rows' in packed order."""
+        if isinstance(x, PackedSequence):
+            return self._run(self._stages, self, Signal(x.data, batch_sizes=x.batch_sizes)).values
+        signal = Signal(x)
         if lengths is not None:
+            lengths = torch.as_tensor(lengths)
             real = torch.arange(x.shape[1], device=x.device) < lengths.to(x.device)[:, None]
-        if self._skips_zeros:
-            real, lengths = (x != 0 if real is None else real & (x != 0)), None
-        for stage in self.stages:
-            x = stage(x, _Steps(real, lengths))
-        return x
+            signal = Signal(x, real, lengths)
+        if mask is not None:
+            signal = signal.masked(x, torch.as_tensor(mask, device=x.device).bool())
+        if signal.mask is not None:
+            x = x.where(signal.mask, 0) if self._takes_tokens else zeroed(x, signal.mask)
+        return self._run(self._stages, self, signal._replace(values=x)).values
+
+    def dropped(self, x: Tensor) -> Tensor:
+        return self._drop(x, self._dropout, True) if self._dropout and self.training else x
 
     def to_chain(self) -> Chain:
         """Return the chain with copies of the current weights."""
-        return Chain(stage.to_stage() for stage in self.stages if isinstance(stage, _StageModule))
+        return Chain(self._current(self._stages, self))
 
-
-class _Steps(NamedTuple):
-    real: Tensor | None  # (batch, time); None if all are
-    lengths: Tensor | None  # the same, unless there may be gaps
-
-    def edge(self, x: Tensor, last: bool) -> Tensor:
-        """Each row's first or last real step; zeros for a row that has none."""
-        if self.real is None:
-            return x[:, -last]
-        flags = self.real.byte()
-        time = x.shape[1] - 1 - flags.flip(1).argmax(dim=1) if last else flags.argmax(dim=1)
-        return x[torch.arange(len(x)), time] * self.real.any(dim=1, keepdim=True)
-
-    def mean(self, x: Tensor) -> Tensor:
-        if self.real is None:
-            return x.mean(dim=1)
-        return (x * self.real[..., None]).sum(dim=1) / self.real.sum(1, keepdim=True).clamp(min=1)
-
-    def largest(self, x: Tensor) -> Tensor:
-        if self.real is None:
-            return x.amax(dim=1)
-        penalty = torch.where(self.real, 0.0, torch.finfo(x.dtype).min / 2)[..., None]
-        return (x + penalty).amax(dim=1) * self.real.any(dim=1, keepdim=True)
-
-
-class _StageModule(nn.Module):
-    """Holds a stage's arrays under their own names, as parameters if `learned`."""
-
-    learned = False
-
-    def __init__(self, stage: Stage, dropout: float) -> None:
-        super().__init__()
-        self.stage, self.dropout = stage, dropout
-        for name, array in vars(stage).items():
-            if isinstance(array, np.ndarray) and self.learned:
-                self.register_parameter(name, nn.Parameter(torch.tensor(array)))
-            elif isinstance(array, np.ndarray):
-                self.register_buffer(name, torch.tensor(array))
+    def _run(self, stages: Sequence[Stage], modules: nn.Module, signal: Signal) -> Signal:
+        for stage, module in zip(stages, modules.children(), strict=True):
+            if isinstance(stage, Recurrence | Dense):
+                x = signal.values if module is self[0] else self.dropped(signal.values)
+                if x.is_floating_point():  # a chain may mix float types
+                    x = x.to(next(module.parameters(), x).dtype)
+                signal = signal._replace(values=x)
+            if isinstance(stage, Recurrence):
+                signal = self._recur(stage.layer, module, signal)
+            elif isinstance(stage, Sum):
+                branches = zip(stage.branches, module.children(), strict=True)
+                first, *others = [self._run(branch, own, signal) for branch, own in branches]
+                signal = first.with_values(sum((other.values for other in others), first.values))
             else:
-                setattr(self, name, array)
+                signal = apply(stage, module, signal)
+        return signal
 
-    def dropped(self, x: Tensor) -> Tensor:
-        return torch.dropout(x, self.dropout, self.training)
+    def _layer_module(self, layer: Recurrent) -> nn.Module:
+        return trainable_layer(
+            layer, dropout=self._dropout, recurrent_dropout=self._recurrent_dropout
+        )
 
-    def arrays(self) -> dict[str, Any]:
-        return {name: value.numpy(force=True) for name, value in self.state_dict().items()}
+    def _recur(self, layer: Recurrent, module: nn.Module, signal: Signal) -> Signal:
+        x, mask, lengths, batch_sizes, _ = signal
+        if batch_sizes is None:
+            y, state = module(x, lengths=lengths, mask=mask if lengths is None else None)
+        else:
+            (y, *_), state = module(PackedSequence(x, batch_sizes))
+        final = layer, state[0] if isinstance(state, tuple) else state
+        return Signal(y, mask, lengths, batch_sizes, final)
 
-    def to_stage(self) -> Stage:
-        return type(self.stage)(**vars(self.stage) | self.arrays())
+    def _module_for(self, stage: Stage) -> nn.Module:
+        values = {field.name: getattr(stage, field.name) for field in fields(stage)}
+        arrays = {name: torch.tensor(v) for name, v in values.items() if isinstance(v, np.ndarray)}
+        module: nn.Module
+        match stage:
+            case Recurrence(layer):
+                module = self._layer_module(layer)
+            case Sum(branches):
+                module = nn.ModuleList(nn.ModuleList(map(self._module_for, b)) for b in branches)
+            case Embedding(weight):
+                module = nn.Embedding(len(weight), weight.shape[1], _weight=arrays["weight"])
+            case Dense(weight, bias):
+                module = nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
+                module.load_state_dict(arrays, assign=True)
+            case Activation(function, slope) if function != "hard_sigmoid":
+                argument = [-1] if "softmax" in function else [] if slope is None else [slope]
+                module = _ACTIVATIONS[function.replace("_", "")](*argument)
+            case _:
+                module = nn.Identity()
+                for name, tensor in arrays.items():
+                    module.register_buffer(name, tensor)
+        return module
 
+    def _current(self, stages: Sequence[Stage], modules: nn.Module) -> tuple[Stage, ...]:
+        def current(stage: Stage, module: nn.Module) -> Stage:
+            if isinstance(stage, Sum):
+                return Sum(tuple(map(self._current, stage.branches, module.children())))
+            tensors = module.state_dict().items()
+            arrays = {name: self._array(t) for name, t in tensors if name != DESCRIPTION_KEY}
+            if isinstance(stage, Recurrence):
+                return Recurrence(build_layer(cell_of(stage.layer), arrays))
+            return replace(stage, **arrays)
 
-class _Embedding(_StageModule):
-    learned = True
-    weight: Tensor
+        return tuple(map(current, stages, modules.children()))
 
-    def forward(self, tokens: Tensor, steps: _Steps) -> Tensor:
-        return self.dropped(nn.functional.embedding(tokens, self.weight))
-
-
-class _Dense(_StageModule):
-    learned = True
-    weight: Tensor
-    bias: Tensor | None
-
-    def forward(self, x: Tensor, steps: _Steps) -> Tensor:
-        return nn.functional.linear(self.dropped(x), self.weight, self.bias)
-
-
-class _Scale(_StageModule):
-    centre: Tensor
-    factor: Tensor
-    offset: Tensor
-
-    def forward(self, x: Tensor, steps: _Steps) -> Tensor:
-        return torch.addcmul(self.offset, x - self.centre, self.factor)
-
-
-class _Centre(_StageModule):
-    weight: Tensor
-    level: str
-
-    def forward(self, x: Tensor, steps: _Steps) -> Tensor:
-        level = steps.mean(x) if self.level == "mean" else steps.edge(x, last=True)
-        return x - level[:, None] * self.weight
-
-
-class _Last(_StageModule):
-    backward: int
-
-    def forward(self, x: Tensor, steps: _Steps) -> Tensor:
-        if not self.backward:
-            return steps.edge(x, last=True)
-        forward, backward = x[..., : -self.backward], x[..., -self.backward :]
-        return torch.cat([steps.edge(forward, last=True), steps.edge(backward, last=False)], dim=1)
-
-
-class _Pool(_StageModule):
-    mode: str
-
-    def forward(self, x: Tensor, steps: _Steps) -> Tensor:
-        return steps.mean(x) if self.mode == "mean" else steps.largest(x)
+    @staticmethod
+    def _array(tensor: Tensor) -> Array:
+        return tensor.numpy(force=True)
 
 
-class _Recurrence(_StageModule):
-    def __init__(self, stage: Recurrence, dropout: float, of_state: float = 0.0) -> None:
-        nn.Module.__init__(self)
-        self.layer = trainable_layer(stage.layer, dropout=dropout, recurrent_dropout=of_state)
-
-    def forward(self, x: Tensor, steps: _Steps) -> Tensor:
-        mask = steps.real if steps.lengths is None else None
-        y: Tensor = self.layer(x, lengths=steps.lengths, mask=mask)[0]
-        return y
-
-    def to_stage(self) -> Stage:
-        return Recurrence(trained_layer(self.layer))
+def to_chains(modules: nn.ModuleDict) -> dict[str, Chain]:
+    """The current chains of a network that is several of them, by name."""
+    return {name: m.to_chain() for name, m in modules.items() if isinstance(m, TrainableChain)}
 
 
-def trainable_layer(layer: Recurrent, batch_first: bool = True, **options: Any) -> nn.Module:
-    """The PyTorch module with this layer's cell and weights. `options` are its dropout rates."""
+def trainable_layer(layer: Recurrent, **options: Any) -> nn.Module:
+    """The batch-first module with this layer's cell and weights. `options` are dropout rates."""
     state = {name: torch.from_numpy(array) for name, array in layer.state_dict().items()}
     projection = {"proj_size": layer.proj_size} if isinstance(layer, LSTM) else {}
     if layer.num_layers == 1:
@@ -178,7 +160,7 @@ def trainable_layer(layer: Recurrent, batch_first: bool = True, **options: Any) 
             layer.hidden_size,
             num_layers=layer.num_layers,
             bias=layer.bias,
-            batch_first=batch_first,
+            batch_first=True,
             bidirectional=layer.bidirectional,
             dtype=state["weight_ih_l0"].dtype,
             **projection,
@@ -187,26 +169,3 @@ def trainable_layer(layer: Recurrent, batch_first: bool = True, **options: Any) 
         )
     module.load_state_dict(state)
     return module
-
-
-def trained_layer(module: Any) -> Recurrent:
-    """Undo `trainable_layer`, with copies of the current weights."""
-    return build_layer(module._cell, {n: p.numpy(force=True) for n, p in module.named_parameters()})
-
-
-_MODULES: dict[type[Stage], Callable[[Any, float], _StageModule]] = {
-    Centre: _Centre,
-    Dense: _Dense,
-    Embedding: _Embedding,
-    Last: _Last,
-    Pool: _Pool,
-    Recurrence: _Recurrence,
-    Scale: _Scale,
-}
-
-
-def _module_for(stage: Stage, dropout: float) -> _StageModule:
-    if type(stage) not in _MODULES:
-        known = ", ".join(kind.kind for kind in _MODULES)
-        raise InputError(f"A {stage.kind} stage cannot be trained. These can: {known}.")
-    return _MODULES[type(stage)](stage, dropout)

@@ -1,6 +1,7 @@
 """The checkpoint file: safetensors, with what the job was and how far it came as JSON metadata."""
 
 import json
+import re
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ from torch import Tensor
 
 from twogate.errors import FileError, InputError
 
-VERSION = 1
+VERSION = 2
 _KEY = "twogate_checkpoint"
+_WRAPPERS = re.compile(r"\b(stages|layer)\.")  # in the names of version 1's tensors
 
 Json = dict[str, Any]
 
@@ -21,7 +23,7 @@ Json = dict[str, Any]
 class Checkpoint:
     identity: Json  # the task, its options, and a digest of each table: these must not change
     setting: Json  # threads, ranks and the like: these may, at the cost of other rounding
-    method: int = 1  # the version of the task's training method; the first release stored none
+    method: int = 1  # the version of the task's training method; 1 where a file has none
     histories: list[Json] = field(default_factory=list)  # one for each network begun
     records: list[Json] = field(default_factory=list)  # the log so far
     tensors: dict[str, Tensor] = field(default_factory=dict)  # named "<network's number>.<name>"
@@ -43,6 +45,8 @@ class Checkpoint:
                     f"{path} is a checkpoint of version {version}; this release reads up to "
                     f"{VERSION}. Upgrade twogate."
                 )
+            if version == 1:
+                tensors = {_WRAPPERS.sub("", name): t for name, t in tensors.items()}
             kinds = {"identity": dict, "setting": dict, "histories": list, "records": list}
             values = {name: kind(described[name]) for name, kind in kinds.items()}
             return cls(**values, method=int(described.get("method", 1)), tensors=tensors)

@@ -18,9 +18,10 @@ from twogate._files import write_bytes
 from twogate.core.engine import instruction_set
 from twogate.errors import FileError, InputError
 from twogate.training import logs
+from twogate.training.callbacks import Callback
 from twogate.training.checkpoint import Checkpoint, Json, damaged
+from twogate.training.distributed import ProcessGroup, RankError, joined
 from twogate.training.run import Run, under
-from twogate.training.team import Team, TeamError, joined
 
 _WITHIN_EPOCHS = 30.0  # seconds between checkpoints inside a long epoch
 _WORK_PER_WRITE = 50  # short epochs go without, so that writing takes at most 2% of the time
@@ -28,14 +29,13 @@ _note = logging.getLogger("twogate").warning
 
 
 @dataclass
-class Job:
-    """`Job()` trains silently, alone, and writes nothing."""
+class Job(Callback):
+    """Logs and checkpoints its runs. `Job()` trains silently, alone, and writes nothing."""
 
     shown: bool = False
     listeners: list[logs.Listener] = field(default_factory=list)  # told of every epoch
-    fixed_budget: bool = False  # for comparing runs: no early stop, and a task does not refit
-    team: Team = field(default_factory=Team)
-    path: Path | None = None  # of the checkpoint; only the leader writes it
+    group: ProcessGroup = field(default_factory=ProcessGroup)
+    path: Path | None = None  # of the checkpoint; only rank 0 writes it
     start: Checkpoint = field(default_factory=lambda: Checkpoint({}, {}))
 
     def __post_init__(self) -> None:
@@ -57,17 +57,17 @@ class Job:
         with self._stopping_between_steps():
             try:
                 yield
-            except TeamError:  # raised before an update, so the weights are those of a whole step
+            except RankError:  # raised before an update, so the weights are those of a whole step
                 self._save()
                 raise
 
-    def end_step(self) -> None:
+    def end_step(self, run: Run[Any], loss: float) -> None:
         self._save_after(max(_WITHIN_EPOCHS, _WORK_PER_WRITE * self._write_cost))
 
-    def end_epoch(self, phase: str, run: Run[Any]) -> None:
+    def end_epoch(self, run: Run[Any]) -> None:
         history = run.history
         record = {
-            "phase": phase.lower(),
+            "phase": run.phase.lower(),
             "epoch": run.epochs,
             "step": history.steps,
             "seconds": round(history.seconds, 3),
@@ -93,7 +93,7 @@ class Job:
 
     def _save(self) -> bool:
         # While a resumed job passes through its finished runs, the file is ahead of it.
-        if not (self.path and self.team.leads) or len(self._runs) < len(self.start.histories):
+        if not (self.path and self.group.is_main) or len(self._runs) < len(self.start.histories):
             return False
         began = time.monotonic()
         histories = []
@@ -104,7 +104,7 @@ class Job:
             tensors |= {f"{number}.{name}": tensor for name, tensor in own.items()}
         saved = replace(
             self.start,
-            setting=_setting(self.team),
+            setting=_setting(self.group),
             histories=histories,
             records=self._records,
             tensors=tensors,
@@ -146,6 +146,7 @@ class Job:
 def opened(
     identity: Json,
     *,
+    method: int,
     device: str,
     shown: bool,
     checkpoint: Path | None,
@@ -155,58 +156,68 @@ def opened(
 ) -> Iterator[Job]:
     """Join the other ranks, read the checkpoint and open the logs. Success removes the checkpoint.
 
-    `identity` is all that decides the result, as JSON values.
+    `identity` is all that decides the result, as JSON values, and `method` the version of the
+    task's training method.
     """
     with ExitStack() as stack:
-        team = stack.enter_context(joined(device))
+        group = stack.enter_context(joined(device))
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()
-        if team.leaders_bytes(digest) != digest:
+        if group.broadcast_bytes(digest) != digest:
             raise InputError(
-                f"Rank {team.rank} has other data or options than rank 0. Give every machine the "
+                f"Rank {group.rank} has other data or options than rank 0. Give every machine the "
                 "same files and the same command."
             )
-        start = _starting_point(identity, team, checkpoint, resume)
+        start = _starting_point(Checkpoint(identity, {}, method), group, checkpoint, resume)
         listeners = []
-        if team.leads and tensorboard:
+        if group.is_main and tensorboard:
             listeners.append(stack.enter_context(logs.tensorboard(tensorboard, start.records)))
-        if team.leads and log:
+        if group.is_main and log:
             listeners.append(logs.json_lines(log, start.records))
-        yield Job(shown and team.leads, listeners, team=team, path=checkpoint, start=start)
-        if team.leads and checkpoint:
+        yield Job(shown and group.is_main, listeners, group=group, path=checkpoint, start=start)
+        if group.is_main and checkpoint:
             checkpoint.unlink(missing_ok=True)
 
 
-def _starting_point(identity: Json, team: Team, path: Path | None, resume: bool) -> Checkpoint:
-    afresh, content = Checkpoint(identity, {}), b""
+def _starting_point(
+    afresh: Checkpoint, group: ProcessGroup, path: Path | None, resume: bool
+) -> Checkpoint:
+    content = b""
     if path is None:
         return afresh
-    if team.leads and path.exists() and resume:
+    if group.is_main and path.exists() and resume:
         try:
             content = path.read_bytes() or b"?"
         except OSError as error:
             raise damaged(path, error) from error
-    elif team.leads and path.exists():
+    elif group.is_main and path.exists():
         _note("Starting afresh, which replaces %s. --resume would go on from it.", path)
-    elif team.leads and resume:
+    elif group.is_main and resume:
         _note("There is no checkpoint %s, so training starts from the beginning.", path)
-    if not (content := team.leaders_bytes(content)):
+    if not (content := group.broadcast_bytes(content)):
         return afresh
     found = Checkpoint.from_bytes(content, path)
-    found.check_identity(identity, path)
-    if team.leads:
+    found.check_identity(afresh.identity, path)
+    if group.is_main:
         _note("Resuming from %s, after %d whole epochs.", path, len(found.records))
-        if changed := [k for k, now in _setting(team).items() if found.setting.get(k) != now]:
+        if found.method != afresh.method:
+            _note(
+                "The training method has changed since the checkpoint was made (version %d, now "
+                "%d), so the weights will not be those of an unbroken run.",
+                found.method,
+                afresh.method,
+            )
+        if changed := [k for k, now in _setting(group).items() if found.setting.get(k) != now]:
             _note(
                 "The checkpoint was made with other %s, so the weights will not be exactly those "
                 "of an unbroken run.",
                 " and ".join(changed),
             )
-    return found
+    return replace(found, method=afresh.method)
 
 
-def _setting(team: Team) -> Json:
+def _setting(group: ProcessGroup) -> Json:
     return {
         "threads": torch.get_num_threads(),
-        "ranks": team.size,
+        "ranks": group.size,
         "kernels": [instruction_set(), str(torch.__version__)],
     }

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import nn
+from torch import Tensor
 
 
 @dataclass(frozen=True)
 class Recipe:
     """The rate rises from zero over the first `warmup` of a run and falls over the last `decay`.
 
-    `average_epochs` is the memory of a running mean of the weights, which irons out the noise of
-    single batches.
+    `average_epochs` is the time constant of an exponential moving average (EMA) of the weights,
+    which smooths the noise of single batches.
     """
 
     weight_decay: float = 0.0
@@ -20,14 +20,14 @@ class Recipe:
     warmup: float = 0.0
     decay: float = 0.0
     average_epochs: float = 0.0
-    # In place of AdamW over all parameters, given the network and --lr. Its state must be tensors.
-    optimiser: Callable[[nn.Module, float], torch.optim.Optimizer] | None = None
+    # In place of AdamW, given the parameters by name and --lr. Its state must be tensors.
+    optimiser: Callable[[dict[str, Tensor], float], torch.optim.Optimizer] | None = None
 
-    def new_optimiser(self, network: nn.Module, lr: float) -> torch.optim.Optimizer:
+    def new_optimiser(self, parameters: dict[str, Tensor], lr: float) -> torch.optim.Optimizer:
         if self.optimiser:
-            return self.optimiser(network, lr)
+            return self.optimiser(parameters, lr)
         return torch.optim.AdamW(
-            network.parameters(), lr, self.betas, weight_decay=self.weight_decay, fused=True
+            parameters.values(), lr, self.betas, weight_decay=self.weight_decay, fused=True
         )
 
     def rate(self, done: float) -> float:

@@ -30,11 +30,14 @@ class History:
 
 @dataclass
 class Run(Generic[Network]):
+    phase: str  # such as "Training" or "Refitting"
+    planned_epochs: int
     network: Network
-    averaged: Network  # the running mean of `network`, which is the one validated and kept
+    averaged: Network  # the EMA of `network`; if the recipe has one, it is validated and kept
     best: Network
     optimiser: torch.optim.Optimizer
     history: History = field(default_factory=History)
+    stopped: bool = False  # by a callback
 
     @property
     def epochs(self) -> int:
@@ -50,7 +53,7 @@ class Run(Generic[Network]):
         tensors = {
             f"{copy}.{name}": tensor
             for copy in (("best",) if self.history.finished else _COPIES)
-            for name, tensor in getattr(self, copy).state_dict().items()
+            for name, tensor in named_tensors(getattr(self, copy)).items()
         }
         if not self.history.finished:
             for index, state in self.optimiser.state_dict()["state"].items():
@@ -60,12 +63,34 @@ class Run(Generic[Network]):
     def restore(self, history: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         self.history = History(**history)
         for copy in ("best",) if self.history.finished else _COPIES:
-            getattr(self, copy).load_state_dict(under(f"{copy}.", tensors))
+            network, stored = getattr(self, copy), under(f"{copy}.", tensors)
+            own = _own_names(network)
+            network.load_state_dict({own[name]: tensor for name, tensor in stored.items()})
         state: dict[int, dict[str, Tensor]] = {}
         for key, tensor in under("optimiser.", tensors).items():
             index, _, name = key.partition(".")
             state.setdefault(int(index), {})[name] = tensor
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+
+
+def named_tensors(network: nn.Module) -> dict[str, Tensor]:
+    """The network's parameters and buffers, with the names and the order of its checkpoints."""
+    tensors = network.state_dict(keep_vars=True)
+    return {name: tensors[own] for name, own in _own_names(network).items()}
+
+
+def _own_names(network: nn.Module) -> dict[str, str]:
+    """Each tensor's name in the module, by its name in checkpoints.
+
+    Released checkpoints fix both those names and their order, by which the optimiser's state is
+    stored. So a network that is laid out anew has `saved_as`, from its prefixes to the stored ones.
+    """
+    own_names, names = list(network.state_dict()), dict[str, str]()
+    for prefix, saved in [*getattr(network, "saved_as", {}).items(), ("", "")]:
+        for own in own_names:
+            if own.startswith(prefix) and own not in names.values():
+                names[saved + own.removeprefix(prefix)] = own
+    return names
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -56,7 +56,7 @@ def _train(task: str, options: dict[str, Any]) -> None:
     from twogate.api.training import train
 
     file, as_json = options.pop("file"), options.pop("json")
-    speaks = launch.is_first()
+    speaks = launch.is_main()
     with showing_notes(speaks):
         report = train(task, file, **options).report
     if speaks and as_json:

@@ -1,47 +1,48 @@
 """A race on one of `train`'s tasks, with the user's own file."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from dataclasses import dataclass, field
+from typing import Any
 
-from twogate.errors import InputError
-from twogate.lab.race.contest import Json, Result, Tell
-from twogate.lab.race.timing import Timekeeper, count_parameters
-from twogate.tasks.base import TaskModel
+from twogate.lab.race.benchmark import Json, ProgressCallback, Result
+from twogate.lab.race.curves import CurveRecorder
+from twogate.tasks.lifecycle import Task
 from twogate.training.job import Job
-from twogate.training.loop import DivergedError
+from twogate.training.loop import DivergedError, Validation, count_parameters, fit
 from twogate.training.options import TrainingOptions
-from twogate.training.run import Run
 
 
 @dataclass(frozen=True)
-class OnTask:
-    train: Callable[[TrainingOptions, Job], TaskModel]
+class TaskBenchmark:
+    """A run is the task's first fit for all epochs: no early stop, calibration or refit."""
+
+    prepare: Callable[[TrainingOptions], Task[Any]]
     identity: Callable[[TrainingOptions], Json]
     goal: None = None
+    _for_sizing: list[Task[Any]] = field(default_factory=list)  # prepared once for all sizes
 
     def parameters(self, options: TrainingOptions) -> int:
-        try:
-            self.train(options, _Probe(fixed_budget=True))
-        except _Counted as counted:
-            return int(counted.args[0])
-        raise InputError("With these data and options the task trains no network to race.")
+        if not self._for_sizing:
+            self._for_sizing.append(self.prepare(options))
+        return count_parameters(self._for_sizing[0].build(options))
 
-    def run(self, options: TrainingOptions, tell: Tell) -> Result:
-        job = Timekeeper(options, tell)
+    def run(self, options: TrainingOptions, on_progress: ProgressCallback) -> Result:
+        self._for_sizing.clear()
+        task, curves = self.prepare(options), CurveRecorder(options, on_progress)
+        network, validation = task.build(task.options), Validation(task.error)
         try:
-            report = self.train(options, job).report
+            run = fit(
+                network,
+                task.loss(),
+                task.options,
+                Job(),
+                validation,
+                task.recipe,
+                callbacks=[curves],
+            )
         except DivergedError:
-            return job.result(None)
-        return job.result(report["standing"])
+            return curves.result(None)
+        return curves.result(task.score(run.best))
 
-
-class _Counted(Exception):
-    pass
-
-
-class _Probe(Job):
-    """Lets a task read its data and build its network, and stops it there."""
-
-    def running(self, run: Run[Any]) -> NoReturn:
-        raise _Counted(count_parameters(run.network))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TaskBenchmark, (self.prepare, self.identity)  # a worker reads the data itself

@@ -14,7 +14,7 @@ from twogate.core.arrays import Array
 from twogate.data.batching import evenly_spread
 from twogate.errors import InputError
 from twogate.lab.problems import UNSCORED
-from twogate.lab.race.contest import Json
+from twogate.lab.race.benchmark import Json
 from twogate.lab.race.supervised import Batch, Shape, Supervised, scored_steps
 from twogate.training.options import TrainingOptions
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from twogate._files import atomic_path
-from twogate.lab.race.contest import WINDOW, Json
+from twogate.lab.race.benchmark import WINDOW, Json
 
 
 def draw(report: Json, path: Path) -> None:

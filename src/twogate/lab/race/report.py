@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from twogate.lab.race.contest import WINDOW, Json, Point, Result
-from twogate.lab.race.entrants import name_of
+from twogate.lab.race.benchmark import WINDOW, Json, Point, Result
+from twogate.lab.race.cell_specs import name_of
 from twogate.training.options import TrainingOptions
 
 # Two like cells are separated by chance in 1 race of 3 with two seeds, and 1 of 10 with three.

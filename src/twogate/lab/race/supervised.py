@@ -4,8 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -13,13 +13,18 @@ import torch
 from torch import Tensor, nn
 
 from twogate.core.arrays import Array
+from twogate.core.cell import DESCRIPTION_KEY
+from twogate.core.chain import Chain
+from twogate.core.layers import build_layer, cell_of
+from twogate.core.recurrent import Recurrent
+from twogate.core.stages import Dense, Embedding
 from twogate.lab.problems import UNSCORED
-from twogate.lab.race.adam import Adam
-from twogate.lab.race.contest import Json, Result, Tell
-from twogate.lab.race.timing import Arrived, Timekeeper, count_parameters
-from twogate.tasks.base import Standing
-from twogate.torch.chain import trainable_layer
-from twogate.training.loop import DivergedError, Loss, Validation, fit
+from twogate.lab.race.benchmark import Json, ProgressCallback, Result
+from twogate.lab.race.curves import CurveRecorder
+from twogate.tasks.base import Scores
+from twogate.torch.chain import TrainableChain
+from twogate.training.job import Job
+from twogate.training.loop import DivergedError, Loss, Validation, count_parameters, fit
 from twogate.training.options import TrainingOptions
 from twogate.training.recipe import Recipe
 
@@ -44,42 +49,48 @@ class Shape:
     each_step: bool = False
 
 
-class Network(nn.Module):
+class SupervisedNetwork(nn.Module):
+    """An embedding if there are tokens, the recurrent layers, and a linear head."""
+
     def __init__(self, shape: Shape, options: TrainingOptions, keep_bias: float | None) -> None:
         super().__init__()
-        self.shape, self.dropout = shape, options.dropout
-        rng = np.random.default_rng(options.seed)
-        self.table = None
+        rng, self.each_step = np.random.default_rng(options.seed), shape.each_step
+        self.embedding: nn.Module = nn.Identity()
         if shape.tokens:  # drawn first, so that all cells start from the same one
-            self.table = _parameter(rng.normal(size=(shape.inputs, _EMBEDDING)))
+            table = rng.normal(size=(shape.inputs, _EMBEDDING)).astype(np.float32)
+            self.embedding = TrainableChain(Chain([Embedding(table)]))
         layer = options.new_layer(_EMBEDDING if shape.tokens else shape.inputs, rng)
-        self.layer = trainable_layer(layer, batch_first=False, dropout=options.dropout)
-        head = rng.uniform(-1, 1, (shape.outputs, options.hidden + 1)) / math.sqrt(options.hidden)
-        self.weight, self.bias = _parameter(head[:, 1:]), _parameter(head[:, 0])
-        keeping = slice(options.hidden, 2 * options.hidden)  # the update or the forget gate
-        for name, bias in self.layer.named_parameters():
-            if keep_bias is not None and name.startswith("bias"):
-                bias.data[keeping] = keep_bias if name.startswith("bias_ih") else 0
-            elif options.cell == "lstm" and name.startswith("bias_ih"):
-                bias.data[keeping] = 1  # as is usual
+        drawn = rng.uniform(-1, 1, (shape.outputs, options.hidden + 1)) / math.sqrt(options.hidden)
+        head = Dense(drawn[:, 1:].astype(np.float32), drawn[:, 0].astype(np.float32))
+        self.head = TrainableChain(Chain([head]), options.dropout)
+        body = Chain([_with_keep_bias(layer, keep_bias)], last_step=not shape.each_step)
+        self.body = TrainableChain(body, options.dropout)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The outputs that are scored, and their targets, each with a row for every answer."""
-        device = self.weight.device
-        x = torch.from_numpy(batch.x.swapaxes(0, 1)).to(device)
+        device, y = next(self.parameters()).device, batch.y
         lengths = None if batch.lengths is None else torch.from_numpy(batch.lengths)
-        if self.table is not None:
-            x = nn.functional.embedding(x, self.table)
-        states, final = self.layer(x, lengths=lengths)
-        if self.shape.each_step:
-            scored = np.flatnonzero(scored_steps(batch).T)
-            y = batch.y.swapaxes(0, 1).reshape(-1, *batch.y.shape[2:])[scored]
-            states = states.flatten(0, 1).index_select(0, torch.from_numpy(scored).to(device))
-        else:  # from the final state, so that no gradient of all outputs is made, full of zeros
-            y, states = batch.y, (final[0] if isinstance(final, tuple) else final)[-1]
-        if self.dropout:
-            states = torch.dropout(states, self.dropout, self.training)
-        return nn.functional.linear(states, self.weight, self.bias), torch.from_numpy(y).to(device)
+        states = self.body(self.embedding(torch.from_numpy(batch.x).to(device)), lengths)
+        if self.each_step:
+            time, row = np.nonzero(scored_steps(batch).T)
+            places = torch.from_numpy(row * states.shape[1] + time).to(device)
+            y, states = y[row, time], states.flatten(0, 1).index_select(0, places)
+        return self.head(self.head.dropped(states)), torch.from_numpy(y).to(device)
+
+
+def _with_keep_bias(layer: Recurrent, keep_bias: float | None) -> Recurrent:
+    """Set the bias of the update or forget gate. By default a forget gate's is 1, as is usual."""
+    cell, weights = cell_of(layer), layer.state_dict()
+    for index, gate in enumerate(cell.gates):
+        rows = slice(index * layer.hidden_size, (index + 1) * layer.hidden_size)
+        for name, bias in weights.items():
+            on_input, on_state = name.startswith("bias_ih"), name.startswith("bias_hh")
+            if keep_bias is not None and gate in ("update", "forget") and (on_input or on_state):
+                bias[rows] = keep_bias if on_input else 0
+            elif gate == "forget" and on_input:
+                bias[rows] = 1
+    weights.pop(DESCRIPTION_KEY, None)
+    return build_layer(cell, weights)
 
 
 def scored_steps(batch: Batch) -> Array:
@@ -92,13 +103,13 @@ def scored_steps(batch: Batch) -> Array:
 
 @dataclass(frozen=True, kw_only=True)
 class Supervised(ABC):
-    """A contest whose batch at each step depends on the seed alone."""
+    """A benchmark whose batch at each step depends on the seed alone."""
 
     steps: int
     goal: float | None = None
     stop_early: bool = False  # at the goal
     keep_bias: float | None = None  # the initial bias of the gate that keeps the state
-    recipe: ClassVar[Recipe] = Recipe(optimiser=Adam)
+    recipe: ClassVar[Recipe] = Recipe()
     keeps_best: ClassVar[bool] = False  # the weights that validated best, in place of the last
 
     @property
@@ -123,38 +134,39 @@ class Supervised(ABC):
     def identity(self, options: TrainingOptions) -> Json:
         return {"contest": type(self).__name__} | vars(self) | asdict(options)
 
-    def network(self, options: TrainingOptions) -> Network:
-        return Network(self.shape, options, self.keep_bias)
+    def network(self, options: TrainingOptions) -> SupervisedNetwork:
+        return SupervisedNetwork(self.shape, options, self.keep_bias)
 
     def parameters(self, options: TrainingOptions) -> int:
         return count_parameters(self.network(options))
 
-    def run(self, options: TrainingOptions, tell: Tell) -> Result:
-        return self.train(options, tell)[0]
+    def run(self, options: TrainingOptions, on_progress: ProgressCallback) -> Result:
+        return self.train(options, on_progress)[0]
 
-    def train(self, options: TrainingOptions, tell: Tell) -> tuple[Result, Network]:
+    def train(
+        self, options: TrainingOptions, on_progress: ProgressCallback
+    ) -> tuple[Result, SupervisedNetwork]:
         options = replace(options, epochs=min(_VALIDATIONS, self.steps))
         network, held_out = self.network(options), self.validation()
-        job = Timekeeper(options, tell, self.goal, self.stop_early)
+        curves = CurveRecorder(options, on_progress, self.goal, self.stop_early)
         steps = _Steps(self.batches(options), self.steps, options.epochs, max(8, len(held_out)))
-        validation = Validation[Network](lambda network: self.error(network, held_out))
+        validation = Validation[SupervisedNetwork](lambda network: self.error(network, held_out))
         try:
-            with suppress(Arrived):
-                run = fit(network, steps, options, job, validation, self.recipe)
-                network = run.best if self.keeps_best else network
+            run = fit(network, steps, options, Job(), validation, self.recipe, callbacks=[curves])
         except DivergedError:
-            return job.result(None), network
-        standing = Standing(
+            return curves.result(None), network
+        network = run.best if self.keeps_best else network
+        scores = Scores(
             metric=self.metric,
             training=self.error(network.eval(), steps.latest),
             validation=self.error(network, held_out),
             trivial=self.trivial(),
         )
-        finite = math.isfinite(standing["training"] + standing["validation"])
-        return job.result(standing if finite else None), network
+        finite = math.isfinite(scores["training"] + scores["validation"])
+        return curves.result(scores if finite else None), network
 
     @torch.no_grad()
-    def error(self, network: Network, batches: Sequence[Batch]) -> float:
+    def error(self, network: SupervisedNetwork, batches: Sequence[Batch]) -> float:
         total, terms = 0.0, 0
         for batch in batches:
             output, y = network(batch)
@@ -164,22 +176,25 @@ class Supervised(ABC):
 
 
 class _Steps:
-    """The loop's objective. An epoch is the steps between two validations."""
+    """The loop's objective. An epoch is the steps between two validations, drawn one by one."""
 
     def __init__(self, batches: Iterator[Batch], steps: int, epochs: int, remembered: int) -> None:
-        self._batches = batches
-        self._epoch_sizes = iter(np.diff(np.arange(epochs + 1) * steps // epochs))
+        self._batches, self._size = batches, 0
+        self._epoch_sizes = iter(np.diff(np.arange(epochs + 1) * steps // epochs).tolist())
         self.latest: deque[Batch] = deque(maxlen=remembered)
 
-    def batches(self, size: int, rng: np.random.Generator) -> Sequence[Array]:
-        return [np.zeros(1)] * int(next(self._epoch_sizes))  # each stands for the next batch
+    def batches(self, size: int, rng: np.random.Generator) -> "_Steps":
+        self._size = next(self._epoch_sizes)
+        return self
 
-    def loss(self, network: nn.Module, batch: Array, device: torch.device) -> Loss:
-        self.latest.append(next(self._batches))
-        output, y = network(self.latest[-1])
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Batch]:
+        return islice(self._batches, self._size)
+
+    def loss(self, network: nn.Module, batch: Batch, device: torch.device) -> Loss:
+        self.latest.append(batch)
+        output, y = network(batch)
         measure = nn.functional.mse_loss if y.is_floating_point() else nn.functional.cross_entropy
         return Loss(measure(output, y, reduction="sum"), y.numel())
-
-
-def _parameter(array: Array) -> nn.Parameter:
-    return nn.Parameter(torch.from_numpy(np.ascontiguousarray(array, np.float32)))

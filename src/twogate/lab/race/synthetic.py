@@ -3,14 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 
 from twogate.lab import problems
-from twogate.lab.race.adam import Adam
-from twogate.lab.race.supervised import Batch, Network, Shape, Supervised, scored_steps
+from twogate.lab.race.supervised import Batch, Shape, Supervised, SupervisedNetwork, scored_steps
 from twogate.training.options import TrainingOptions
 from twogate.training.recipe import Recipe
 
@@ -65,7 +63,7 @@ class Counting(Synthetic):
     shape = Shape(2, 2, classes=True, each_step=True)
     metric = "share of strings wrong"
     # An exact count needs the weights to settle.
-    recipe = Recipe(decay=0.5, optimiser=partial(Adam, beta2=0.99))
+    recipe = Recipe(decay=0.5, betas=(0.9, 0.99))
 
     def draw(self, size: int, rng: np.random.Generator) -> Batch:
         return Batch(*problems.counting(rng.integers(1, self.length + 1, size)))
@@ -77,16 +75,16 @@ class Counting(Synthetic):
     def trivial(self) -> float:
         return 1.0
 
-    def error(self, network: Network, batches: Sequence[Batch]) -> float:
+    def error(self, network: SupervisedNetwork, batches: Sequence[Batch]) -> float:
         return float(np.concatenate([wrong_strings(network, batch) for batch in batches]).mean())
 
 
 @torch.no_grad()
-def wrong_strings(network: Network, batch: Batch) -> np.ndarray:
+def wrong_strings(network: SupervisedNetwork, batch: Batch) -> np.ndarray:
     """For each row, whether any of its steps is answered wrongly."""
     output, y = network(batch)
     rows = np.nonzero(scored_steps(batch).T)[1]
     return np.isin(np.arange(len(batch.x)), rows[(output.argmax(dim=1) != y).numpy(force=True)])
 
 
-CONTESTS: dict[str, type[Synthetic]] = {"adding": Adding, "copy": Copy, "counting": Counting}
+BENCHMARKS: dict[str, type[Synthetic]] = {"adding": Adding, "copy": Copy, "counting": Counting}

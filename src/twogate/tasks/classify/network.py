@@ -17,7 +17,7 @@ from twogate.core.stages import Activation, Dense
 from twogate.core.time_stages import Pool
 from twogate.data.batching import Ragged, training_batches
 from twogate.tasks.classify.cases import Cases
-from twogate.tasks.classify.fronts import Channels, Words
+from twogate.tasks.classify.input_layers import NoisyStandardiser, SubwordEmbedding
 from twogate.tasks.classify.signals import Signals
 from twogate.tasks.classify.texts import Texts
 from twogate.torch.chain import TrainableChain
@@ -30,7 +30,7 @@ _ENOUGH_BATCHES, _ENOUGH_CASES, _ENOUGH_STEPS = 32, 2_048, 500_000
 _MOST_BATCH_STEPS = 65_536  # with padding; it bounds the memory
 
 
-class Network(nn.Module):
+class ClassifierNetwork(nn.Module):
     """From encoded batches to logits. Untrained, it holds every label equally likely."""
 
     def __init__(
@@ -43,27 +43,28 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         rng = np.random.default_rng(options.seed)
-        self.front: Words | Channels
+        self.saved_as = {"input_layer.": "front."}
+        self.input_layer: SubwordEmbedding | NoisyStandardiser
         if isinstance(inputs, Texts):
-            self.front = Words(inputs, cases, options.dropout, rng)
+            self.input_layer = SubwordEmbedding(inputs, cases, options.dropout, rng)
         else:
-            self.front = Channels(inputs, cases, options.dropout)
-        layer = options.new_layer(self.front.width, rng, bidirectional=bidirectional)
+            self.input_layer = NoisyStandardiser(inputs, cases, options.dropout)
+        layer = options.new_layer(self.input_layer.width, rng, bidirectional=bidirectional)
         head = Dense(np.zeros((labels, layer.output_size), "f4"), np.zeros(labels, "f4"))
         # Texts gain nothing from dropout of the state.
         of_state = options.dropout if isinstance(inputs, Signals) else 0.0
         self.body = TrainableChain(Chain([layer, Pool("max"), head]), options.dropout, of_state)
 
     def forward(self, x: Array, lengths: Array) -> Tensor:
-        logits: Tensor = self.body(self.front(x), torch.from_numpy(lengths))
+        logits: Tensor = self.body(self.input_layer(x), torch.from_numpy(lengths))
         return logits
 
-    def to_chain(self, sharpness: float = 1.0) -> Chain:
-        """The whole chain, to probabilities, with the logits multiplied by `sharpness`."""
+    def to_chain(self, inverse_temperature: float = 1.0) -> Chain:
+        """The whole chain, to probabilities, with the logits scaled by the temperature."""
         *middle, head = self.body.to_chain().stages
         assert isinstance(head, Dense)
-        scaled = Dense(*(array * np.float32(sharpness) for array in head.arrays()))
-        return Chain([self.front.to_stage(), *middle, scaled, Activation("softmax")])
+        scaled = Dense(*(array * np.float32(inverse_temperature) for array in head.arrays()))
+        return Chain([self.input_layer.to_stage(), *middle, scaled, Activation("softmax")])
 
 
 class Labelling:

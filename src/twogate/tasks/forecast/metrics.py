@@ -16,7 +16,7 @@ from twogate.tasks.forecast.settings import Settings
 Metrics = dict[str, Any]
 
 
-class Trial:
+class Evaluation:
     """A part of a table on which forecasts are compared."""
 
     def __init__(self, settings: Settings, series: Series, part: Array) -> None:

@@ -18,7 +18,7 @@ from twogate.data.tables import Source
 from twogate.errors import InputError
 from twogate.formats.native import StoredTask
 from twogate.tasks.base import ChainModel, Examples, TaskModel
-from twogate.tasks.forecast.metrics import Trial
+from twogate.tasks.forecast.metrics import Evaluation
 from twogate.tasks.forecast.settings import Settings
 from twogate.tasks.settings import from_json, to_json
 
@@ -101,13 +101,13 @@ class Forecaster(TaskModel):
         """
         settings = self._settings
         series = settings.read(data, sheet, decimal, settings.window + 1)
-        timeline, trial = series.timeline, Trial(settings, series, series.all_steps)
+        timeline, evaluation = series.timeline, Evaluation(settings, series, series.all_steps)
         scored = np.isfinite(series.targets).any(axis=1) & (timeline.age >= settings.window)
         seen = settings.seen.steps_in(series) & scored
-        metrics = trial.in_full(trial.errors(self._finite)) | {
-            "windows": len(trial.windows),
+        metrics = evaluation.in_full(evaluation.errors(self._finite)) | {
+            "windows": len(evaluation.windows),
             "seen_rows": int(seen.sum()),
-            "baselines": trial.baselines(),
+            "baselines": evaluation.baselines(),
         }
         if seen.any():
             warnings.warn(
@@ -116,7 +116,7 @@ class Forecaster(TaskModel):
                 "flatters it. Go by the test error from training, or evaluate on later rows.",
                 stacklevel=2,
             )
-            if (later := Trial(settings, series, timeline.after_last(seen))).windows:
+            if (later := Evaluation(settings, series, timeline.after_last(seen))).windows:
                 metrics["unseen"] = later.in_full(later.errors(self._finite))
         return metrics
 

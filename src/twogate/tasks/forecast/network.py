@@ -1,9 +1,9 @@
-"""Training a recurrent branch on standardised windows; the main one learns what the skip misses."""
+"""A recurrent branch on standardised windows; the main one learns what the skip misses."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -20,15 +20,13 @@ from twogate.tasks.forecast.rules import Linear
 from twogate.tasks.forecast.scaling import scale_stage
 from twogate.tasks.forecast.scoring import of_inputs, score
 from twogate.torch.chain import TrainableChain
-from twogate.training.job import Job
-from twogate.training.loop import Loss, Validation, fit
+from twogate.training.loop import Loss
 from twogate.training.options import TrainingOptions
 from twogate.training.recipe import Recipe
-from twogate.training.run import Run
 
 VALIDATION_WINDOWS = 10_000
 _EPOCH_STEPS = 1_500_000  # windows times their length; an epoch of a longer series is a sample
-_RECIPE = Recipe(weight_decay=0.1, average_epochs=1.0)
+RECIPE = Recipe(weight_decay=0.1, average_epochs=1.0)
 
 
 class Branch(ABC):
@@ -44,6 +42,8 @@ class Branch(ABC):
         never_hidden = (sources < len(encoding.targets)) | np.isin(sources, encoding.known_columns)
         self._never_hidden = torch.from_numpy(np.flatnonzero(never_hidden))
         self._per_epoch = min(len(windows), _EPOCH_STEPS // windows.inputs.shape[1])
+        # A short series has few updates in an epoch, so it waits more epochs for a gain.
+        self.patience = int(np.clip(300 * options.batch_size // self._per_epoch, 5, 30))
 
     @abstractmethod
     def loss(self, network: nn.Module, batch: Array, device: torch.device) -> Loss: ...
@@ -56,30 +56,19 @@ class Branch(ABC):
         return np.array_split(order, -(-len(order) // size))
 
     def noisy(self, x: Array, device: torch.device) -> Tensor:
-        """Hide some features, each for a whole window."""
+        """Feature dropout: hide some features, each for a whole window."""
         ones = torch.ones(len(x), 1, x.shape[2], device=device)
         kept = torch.dropout(ones, self.options.dropout, True)
         kept[..., self._never_hidden] = 1
         return as_tensor(x, device) * kept
 
-    def train(
-        self, job: Job, title: str, error: Callable[[Chain], float] | None = None
-    ) -> tuple[Chain, Run[TrainableChain]]:
-        """Train for all epochs or, given the validation `error` of a chain, while that falls."""
-        options, anchored = self.options, self.anchored
-        spread = anchored_spread(self.windows, anchored)
+    def build(self, options: TrainingOptions) -> TrainableChain:
+        anchored, spread = self.anchored, anchored_spread(self.windows, self.anchored)
         layer = options.new_layer(len(anchored), np.random.default_rng(options.seed))
         bias = np.full(self.windows.targets[0].size, self.start, np.float32)
         head = Dense(np.zeros((len(bias), options.hidden), np.float32), bias)
         centring = [Centre(anchored.astype(np.float32)), scale_stage(1 / spread, np.float32)]
-        stages = [*(centring if anchored.any() else []), layer, Last(), head]
-        validation: Validation[TrainableChain] | None = None
-        if error:
-            # A short series has few updates in an epoch, so it waits more epochs for a gain.
-            patience = int(np.clip(300 * options.batch_size // self._per_epoch, 5, 30))
-            validation = Validation(lambda network: error(self.chain_of(network)), patience)
-        run = fit(TrainableChain(Chain(stages)), self, options, job, validation, _RECIPE, title)
-        return self.chain_of(run.best), run
+        return TrainableChain(Chain([*(centring if anchored.any() else []), layer, Last(), head]))
 
 
 class Correction(Branch):

@@ -19,9 +19,9 @@ from twogate.data.series.timeline import Timeline
 from twogate.data.tables import Source, Table, TableReader, read_table
 from twogate.data.tables.time_columns import find_time_columns
 from twogate.errors import InputError
-from twogate.tasks.forecast.extremes import Extremes, describe_first, find_freaks
+from twogate.tasks.forecast.coverage import TrainingCoverage
+from twogate.tasks.forecast.outliers import ValueRange, describe_first, find_outliers
 from twogate.tasks.forecast.scoring import naive, scorable, score
-from twogate.tasks.forecast.seen import Seen
 from twogate.tasks.forecast.settings import MOST_STEPS, Settings
 from twogate.tasks.forecast.split import Split, fitting_window, usual_horizon
 from twogate.training.options import check_count
@@ -44,7 +44,7 @@ class Plan:
     test: Array
     validation_series: Series
     validation: Array
-    freaks: Array  # (steps, numeric columns); a target so marked is scored but never learned
+    outliers: Array  # (steps, numeric columns); a target so marked is scored but never learned
     notes: list[str]
 
 
@@ -93,10 +93,10 @@ def make_plan(
     _check_size(encoding, window, horizon, len(levels))
 
     series = encode(reader, history, encoding, window, horizon)
-    freaks = find_freaks(series, encoding, split.test)
-    if freaks.any():
+    outliers = find_outliers(series, encoding, split.test)
+    if outliers.any():
         table.note(
-            f"{describe_first(freaks, series, encoding)} is far outside the earlier values. "
+            f"{describe_first(outliers, series, encoding)} is far outside the earlier values. "
             "Empty the cell if it is a mistake."
         )
     if history.ids and len(short := history.series[history.lasts][history.lengths <= window]):
@@ -121,8 +121,8 @@ def make_plan(
         horizon=horizon,
         quantiles=levels,
         season=_season(series, window, horizon, ~split.test),
-        extremes=Extremes.of(np.where(freaks, np.nan, series.inputs[:, : freaks.shape[1]])),
-        seen=Seen.of(series),
+        extremes=ValueRange.of(np.where(outliers, np.nan, series.inputs[:, : outliers.shape[1]])),
+        seen=TrainingCoverage.of(series),
     )
     other, held_out = series, split.middle
     if validation is not None:
@@ -136,7 +136,9 @@ def make_plan(
             f"The quantiles are rough, since only {spare} rows were held out to set them by."
         )
     table.log_notes()
-    return Plan(settings, series, split.training, split.test, other, held_out, freaks, table.notes)
+    return Plan(
+        settings, series, split.training, split.test, other, held_out, outliers, table.notes
+    )
 
 
 def _history(

@@ -106,24 +106,24 @@ def _sample(parts: Sequence[Windows], most: int, target: int, ahead: Ahead | Non
 
 
 def _effects(rule: Array, sample: _Sample) -> tuple[Array, float]:
-    """Regress what a rule misses on how the known features surprise it. Also give the error left.
+    """Regress a rule's residuals on how the known features surprise it. Also give the error left.
 
-    The penalty is that of a prior by which they share the misses equally. A step is in `horizon`
+    The penalty is that of a prior by which they share the residuals equally. A step is in `horizon`
     windows, and counts once.
     """
     observed = np.isfinite(sample.future)
-    misses = (sample.future - sample.past @ rule.T)[observed]
+    residuals = (sample.future - sample.past @ rule.T)[observed]
     surprises = (sample.known_future - rule @ sample.known_past)[observed]
-    count, total = surprises.shape[1], float(misses @ misses)
+    count, total = surprises.shape[1], float(residuals @ residuals)
     effects, left = np.zeros(count), total
     if not (count and total):
         return effects, total
-    gram, cross = surprises.T @ surprises, surprises.T @ misses
-    size = np.maximum(gram.diagonal() / len(misses), _LEAST_SIZE**2)
+    gram, cross = surprises.T @ surprises, surprises.T @ residuals
+    size = np.maximum(gram.diagonal() / len(residuals), _LEAST_SIZE**2)
     for _ in range(4):
         penalty = len(rule) * count * max(left / total, 1e-6)
         effects = np.linalg.solve(gram + penalty * np.diag(size), cross)
-        left = float(np.square(misses - surprises @ effects).sum())
+        left = float(np.square(residuals - surprises @ effects).sum())
     return effects, left
 
 

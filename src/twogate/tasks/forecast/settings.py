@@ -17,8 +17,8 @@ from twogate.data.tables import Source, TableReader, read_table
 from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.time_columns import find_time_columns
 from twogate.errors import InputError
-from twogate.tasks.forecast.extremes import Extremes, describe_first, far_in_last_window
-from twogate.tasks.forecast.seen import Seen
+from twogate.tasks.forecast.coverage import TrainingCoverage
+from twogate.tasks.forecast.outliers import ValueRange, describe_first, far_in_last_window
 
 MOST_STEPS = 2000  # in a window; also in the horizons of all targets together
 
@@ -38,8 +38,8 @@ class Settings:
     horizon: int
     quantiles: tuple[float, ...]
     season: int  # steps that the seasonal baseline repeats
-    extremes: Extremes
-    seen: Seen
+    extremes: ValueRange
+    seen: TrainingCoverage
 
     def __post_init__(self) -> None:
         encoding = self.encoding

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time as clock
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,157 +14,167 @@ from twogate.data.series.history import Series
 from twogate.data.series.windows import Windows
 from twogate.data.tables import Source
 from twogate.formats.c.precision import int8_record
-from twogate.tasks.base import Standing
-from twogate.tasks.forecast.intervals import Intervals, Misses
+from twogate.tasks import lifecycle
+from twogate.tasks.base import Scores
+from twogate.tasks.forecast.intervals import Intervals, Residuals
 from twogate.tasks.forecast.linear import Tuned, choose_skip, find_drift, ridge_baseline
-from twogate.tasks.forecast.metrics import Trial
+from twogate.tasks.forecast.metrics import Evaluation
 from twogate.tasks.forecast.model import Forecaster, forecaster
-from twogate.tasks.forecast.network import VALIDATION_WINDOWS, Correction
+from twogate.tasks.forecast.network import RECIPE, VALIDATION_WINDOWS, Correction
 from twogate.tasks.forecast.plan import Names, Plan, Values, make_plan
-from twogate.tasks.forecast.rules import Linear
 from twogate.tasks.forecast.scaling import Scaling, has_floor
 from twogate.tasks.forecast.scoring import of_inputs, scorable, score, sizes
+from twogate.torch.chain import TrainableChain
 from twogate.training.job import Job
 from twogate.training.options import TrainingOptions
+from twogate.training.run import Run
 
 _WIDTH_WINDOWS = 50_000  # that the intervals learn from
 
 
-def train(
-    data: Source,
-    options: TrainingOptions,
-    job: Job,
-    *,
-    target: Names = (),
-    id: Names | None = None,
-    time: Names | None = None,
-    features: Names | None = None,
-    known: Names | None = None,
-    window: int | None = None,
-    horizon: int | None = None,
-    quantiles: Values | None = None,
-    missing: Values | None = None,
-    validation: Source | None = None,
-    sheet: str | None = None,
-    decimal: str | None = None,
-) -> Forecaster:
-    """Train on the oldest rows, stop by the next, score on the newest, then refit on them all."""
-    started = clock.perf_counter()
-    plan = make_plan(
-        data,
-        target=target,
-        id=id,
-        time=time,
-        features=features,
-        known=known,
-        window=window,
-        horizon=horizon,
-        quantiles=quantiles,
-        missing=missing,
-        validation=validation,
-        sheet=sheet,
-        decimal=decimal,
-    )
-    fitted = _Fit(plan, options, job)
-    report = _description(plan) | fitted.report()
-    chain = fitted.tested if job.fixed_budget else fitted.refitted()
-    if not plan.settings.ids:
-        test = Trial(plan.settings, plan.series, plan.test)
-        report["int8"] = int8_record(chain, lambda other: sizes(test.errors(other).by_step))
-    report |= {
-        "refitted": not job.fixed_budget,
-        "seconds": round(clock.perf_counter() - started, 1),
-    }
-    return forecaster(chain, plan.settings, report)
+class Task(lifecycle.Task[TrainableChain]):
+    """Trains on the oldest rows, stops by the next, scores on the newest, then refits on them all.
 
+    The network is the recurrent branch beside a linear skip. Its windows are standardised.
+    """
 
-class _Fit:
-    """The model that the training and validation parts give. Its windows are standardised."""
+    recipe = RECIPE
 
-    def __init__(self, plan: Plan, options: TrainingOptions, job: Job) -> None:
-        self.plan, self.settings, self.options, self.job = plan, plan.settings, options, job
-        encoding, quantiles = plan.settings.encoding, plan.settings.quantiles
-        self.scaling = Scaling.fit(plan.series.inputs[plan.training], encoding)
+    def __init__(
+        self,
+        data: Source,
+        options: TrainingOptions,
+        *,
+        target: Names = (),
+        id: Names | None = None,
+        time: Names | None = None,
+        features: Names | None = None,
+        known: Names | None = None,
+        window: int | None = None,
+        horizon: int | None = None,
+        quantiles: Values | None = None,
+        missing: Values | None = None,
+        validation: Source | None = None,
+        sheet: str | None = None,
+        decimal: str | None = None,
+    ) -> None:
+        plan = make_plan(
+            data,
+            target=target,
+            id=id,
+            time=time,
+            features=features,
+            known=known,
+            window=window,
+            horizon=horizon,
+            quantiles=quantiles,
+            missing=missing,
+            validation=validation,
+            sheet=sheet,
+            decimal=decimal,
+        )
+        self.plan, self.settings, self.options = plan, plan.settings, options
+        self.scaling = Scaling.fit(plan.series.inputs[plan.training], plan.settings.encoding)
         self.series = other = self.scaling.apply(plan.series)
         if plan.validation_series is not plan.series:
             other = self.scaling.apply(plan.validation_series)
         self.training = self._learnable(self.series, plan.training)
         self.held_out = self._scorable(other, plan.validation)
+        self.skip = self._choose_skip(self.training, self.held_out, ~plan.test)
+        self.linear = self.skip.linear
+        self.correction = self._correction(self.training)
+        self.patience, self._refitted = self.correction.patience, False
+        self._intervals: Intervals | None = None
+        self._residuals: list[Residuals] = []  # on held-out rows, which set the quantiles
 
-        self.skip = skip = self._choose_skip(self.training, self.held_out, ~plan.test)
-        anchored = skip.regression.anchored
-        self.branch, self.run = Correction(
-            self.training, encoding, anchored, options, skip.linear
-        ).train(job, "Training", lambda b: self._error(_sum(skip.linear, b), self.held_out))
-        self.point = _sum(skip.linear, self.branch)
-        offsets = None
-        if quantiles:
-            self.misses = Misses.of(self.point, self.held_out, VALIDATION_WINDOWS)
-            seen = Misses.of(self.point, self.training, _WIDTH_WINDOWS)
-            self.intervals = Intervals.train(seen, self.misses, encoding, anchored, options, job)
-            offsets = self.intervals.offsets(quantiles, [self.misses])
-        self.tested = self.scaling.chain(skip.linear, self.branch, offsets)
+    def build(self, options: TrainingOptions) -> TrainableChain:
+        return self.correction.build(options)
 
-    def refitted(self) -> Chain:
-        """Fit again on all rows, with the chosen penalty and epochs."""
-        plan, skip, branch, encoding = self.plan, self.skip, self.branch, self.settings.encoding
-        targets = len(encoding.targets)
-        learned = np.where(plan.freaks[:, :targets], np.nan, self.series.targets)
-        series = replace(self.series, targets=learned)
-        everything = self._learnable(series, series.all_steps)
-        newest = self._scorable(series, plan.test)
-        if (
-            newest
-            and (self._drifting(series.all_steps) & ~skip.regression.anchored)[:targets].any()
-        ):
-            older = self._learnable(series, ~plan.test)  # a drift began late
-            skip = self._choose_skip(older, newest, series.all_steps)
-        linear = skip.regression.fit(everything)
-        if self.run.best_epoch:
-            again = replace(self.options, epochs=self.run.best_epoch)
-            correction = Correction(everything, encoding, skip.regression.anchored, again, linear)
-            branch, _ = correction.train(self.job, "Refitting")
-        offsets = None
-        if self.settings.quantiles:
-            # Only the model from before the refit has errors on rows that it has not learned.
-            tested = [Misses.of(self.point, newest, 2 * VALIDATION_WINDOWS)] if newest else []
-            offsets = self.intervals.offsets(self.settings.quantiles, [self.misses, *tested])
-        scaling = replace(self.scaling, floored=has_floor(plan.series.inputs, encoding))
-        return scaling.chain(linear, branch, offsets)
+    def loss(self) -> Correction:
+        return self.correction
 
-    def report(self) -> dict[str, Any]:
-        plan, settings = self.plan, self.settings
-        test = Trial(settings, plan.series, plan.test)
-        validation = Trial(settings, plan.validation_series, plan.validation)
-        ridge = ridge_baseline(self.training, self.held_out, settings.encoding)
-        skip, errors = self.scaling.chain(self.skip.linear), test.errors(self.tested)
-        baselines = test.baselines() | {"ridge": test.of_chain(self.scaling.chain(ridge))}
-        return test.in_full(errors) | {
-            "without_recurrent": test.of_chain(skip),
-            "baselines": baselines,
-            "beaten_by": [name for name, other in baselines.items() if other["rmse"] < errors.rmse],
-            "validation": validation.of_chain(self.tested)
-            | {"without_recurrent": validation.of_chain(skip)},
-            "scored_steps": int(np.flatnonzero(errors.by_step[0].any(axis=1))[-1]) + 1,
-            "standing": self._standing(),
-            "cell": self.options.cell,
-            "parameters": sum(parameter.numel() for parameter in self.run.best.parameters()),
-            "epochs": self.run.epochs,
-            "best_epoch": self.run.best_epoch,
-        }
+    def error(self, network: TrainableChain) -> float:
+        return self._error(self._point_forecast(network), self.held_out)
 
-    def _standing(self) -> Standing:
+    def score(self, network: TrainableChain) -> Scores:
         settings, targets = self.settings, len(self.settings.targets)
 
         def last_value(x: Array) -> Array:
             return np.tile(x[:, -1, :targets], settings.horizon)
 
-        return Standing(
+        return Scores(
             metric="RMSE" if targets == 1 and not settings.ids else "scaled RMSE",
-            training=self._error(self.point, self.training),
-            validation=self._error(self.point, self.held_out),
+            training=self._error(self._point_forecast(network), self.training),
+            validation=self.error(network),
             trivial=self._error(last_value, self.held_out),
         )
+
+    def calibrate(self, network: TrainableChain, job: Job) -> None:
+        if self.settings.quantiles:
+            point, anchored = self._point_forecast(network), self.correction.anchored
+            held_out = Residuals.of(point, self.held_out, VALIDATION_WINDOWS)
+            training = Residuals.of(point, self.training, _WIDTH_WINDOWS)
+            self._intervals = Intervals.train(
+                training, held_out, self.settings.encoding, anchored, self.options, job
+            )
+            self._residuals.append(held_out)
+
+    def metrics(self, network: TrainableChain) -> dict[str, Any]:
+        plan, settings, tested = self.plan, self.settings, self._chain(network)
+        test = Evaluation(settings, plan.series, plan.test)
+        validation = Evaluation(settings, plan.validation_series, plan.validation)
+        ridge = ridge_baseline(self.training, self.held_out, settings.encoding)
+        skip, errors = self.scaling.chain(self.linear), test.errors(tested)
+        baselines = test.baselines() | {"ridge": test.of_chain(self.scaling.chain(ridge))}
+        return {
+            **_description(plan),
+            **test.in_full(errors),
+            "without_recurrent": test.of_chain(skip),
+            "baselines": baselines,
+            "beaten_by": [name for name, other in baselines.items() if other["rmse"] < errors.rmse],
+            "validation": validation.of_chain(tested)
+            | {"without_recurrent": validation.of_chain(skip)},
+            "scored_steps": int(np.flatnonzero(errors.by_step[0].any(axis=1))[-1]) + 1,
+        }
+
+    def prepare_refit(self, run: Run[TrainableChain]) -> int:
+        """Fit the skip again on all rows, with the chosen penalty."""
+        plan, encoding, targets = self.plan, self.settings.encoding, len(self.settings.targets)
+        learned = np.where(plan.outliers[:, :targets], np.nan, self.series.targets)
+        series = replace(self.series, targets=learned)
+        everything = self._learnable(series, series.all_steps)
+        if newest := self._scorable(series, plan.test):
+            if self._intervals:  # only the model from before the refit has not learned these rows
+                point = self._point_forecast(run.best)
+                self._residuals.append(Residuals.of(point, newest, 2 * VALIDATION_WINDOWS))
+            if (self._drifting(series.all_steps) & ~self.correction.anchored)[:targets].any():
+                older = self._learnable(series, ~plan.test)  # a drift began late
+                self.skip = self._choose_skip(older, newest, series.all_steps)
+        self.linear, self._refitted = self.skip.regression.fit(everything), True
+        self.scaling = replace(self.scaling, floored=has_floor(plan.series.inputs, encoding))
+        if run.best_epoch:
+            self.correction = self._correction(everything)
+        return run.best_epoch
+
+    def finish(self, network: TrainableChain) -> Forecaster:
+        chain, report = self._chain(network), dict[str, Any](refitted=self._refitted)
+        if not self.settings.ids:
+            test = Evaluation(self.settings, self.plan.series, self.plan.test)
+            report["int8"] = int8_record(chain, lambda other: sizes(test.errors(other).by_step))
+        return forecaster(chain, self.settings, report)
+
+    def _correction(self, windows: Windows) -> Correction:
+        anchored = self.skip.regression.anchored
+        return Correction(windows, self.settings.encoding, anchored, self.options, self.linear)
+
+    def _point_forecast(self, network: TrainableChain) -> Callable[[Array], Array]:
+        branch, skip = self.correction.chain_of(network), self.linear
+        return lambda x: branch(x) + skip(x)
+
+    def _chain(self, network: TrainableChain) -> Chain:
+        intervals, quantiles = self._intervals, self.settings.quantiles
+        offsets = intervals.offsets(quantiles, self._residuals) if intervals else None
+        return self.scaling.chain(self.linear, self.correction.chain_of(network), offsets)
 
     def _error(self, forecast: Callable[[Array], Array], windows: Windows) -> float:
         """The error that training stops by. One target of one series has it in its own units."""
@@ -189,10 +198,6 @@ class _Fit:
         seasons = [settings.season, *reversed(settings.spacing.seasons), 1]
         season = next(season for season in seasons if season <= settings.window)
         return choose_skip(training, held_out, settings.encoding, self._drifting(visible), season)
-
-
-def _sum(skip: Linear, branch: Chain) -> Callable[[Array], Array]:
-    return lambda x: branch(x) + skip(x)
 
 
 def _description(plan: Plan) -> dict[str, Any]:

@@ -14,12 +14,12 @@ from torch.nn.utils.rnn import PackedSequence
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.core.stages import Activation, Dense, Embedding
-from twogate.core.time_stages import Last, Pool
+from twogate.core.time_stages import Pool
 from twogate.data.batching import Ragged, training_batches
 from twogate.data.text.vocabulary import UNKNOWN
 from twogate.tasks.tag.chains import Chains
 from twogate.tasks.tag.encoding import Encoded, Encoding
-from twogate.torch.chain import trainable_layer, trained_layer
+from twogate.torch.chain import TrainableChain
 from twogate.training.loop import Loss
 from twogate.training.options import TrainingOptions
 
@@ -50,68 +50,65 @@ class Packing(NamedTuple):
         return cls(order, (first[order] + time)[real], torch.from_numpy(real.sum(axis=1)))
 
 
-class Network(nn.Module):
+class TaggerNetwork(nn.Module):
     """Untrained, it holds every tag equally likely."""
 
     def __init__(self, encoding: Encoding, tags: int, options: TrainingOptions) -> None:
         super().__init__()
-        rng, self.dropout = np.random.default_rng(options.seed), options.dropout
+        rng, dropout = np.random.default_rng(options.seed), options.dropout
         single = replace(options, layers=1)
         small = replace(single, hidden=min(options.hidden, _SPELLING_UNITS))
         spelling = small.new_layer(_CHARACTER_WIDTH, rng, bidirectional=True)
         widths = [_WORD_WIDTH + spelling.output_size] + [2 * options.hidden] * options.layers
         stack = [single.new_layer(width, rng, bidirectional=True) for width in widths[:-1]]
 
-        def table(rows: int, width: int, spread: float) -> nn.Parameter:
-            drawn = rng.standard_normal((rows, width), np.float32)
-            return nn.Parameter(spread * torch.from_numpy(drawn))
+        def table(rows: int, width: int, spread: float) -> Embedding:
+            return Embedding(spread * rng.standard_normal((rows, width), np.float32))
 
-        self.characters = table(len(encoding.characters), _CHARACTER_WIDTH, 1.0)
-        self.features = table(len(encoding.features), _WORD_WIDTH, _WORD_SPREAD)
-        self.spelling = trainable_layer(spelling)
-        self.sentence = nn.ModuleList(
-            trainable_layer(layer, recurrent_dropout=options.dropout / 2) for layer in stack
-        )
-        self.weight = nn.Parameter(torch.zeros(tags, widths[-1]))
-        self.bias = nn.Parameter(torch.zeros(tags))
+        characters = table(len(encoding.characters), _CHARACTER_WIDTH, 1.0)
+        features = table(len(encoding.features), _WORD_WIDTH, _WORD_SPREAD)
+        head = Dense(np.zeros((tags, widths[-1]), np.float32), np.zeros(tags, np.float32))
+        self.spelling = TrainableChain(Chain([characters, spelling], last_step=True))
+        self.word = TrainableChain(Chain([features, Pool("mean")]))
+        self.sentence = TrainableChain(Chain([*stack, head]), dropout, dropout / 2, _fast_dropout)
+        self.saved_as = {
+            "spelling.0.weight": "characters",
+            "word.0.weight": "features",
+            f"sentence.{len(stack)}.": "",
+            "spelling.1.": "spelling.",
+        }
 
     def forward(self, encoded: Encoded, packing: Packing, features: Array) -> Tensor:
         """The logits (words, tags) in packed order. `features` are those words' feature ids."""
         distinct, places = np.unique(encoded.sentences.values[packing.places], return_inverse=True)
         letters = Packing.of(encoded.characters, distinct)
-        x = _rows(self.characters, encoded.characters.values[letters.places])
-        state = self.spelling(PackedSequence(x, letters.batch_sizes))[1]
-        forward, backward = state[0] if isinstance(state, tuple) else state
-        spelled = _rows(torch.cat([forward, backward], 1), np.argsort(letters.order)[places])
-        own = _rows(self.features, features.ravel()).view(*features.shape, -1).mean(1)
-        x = torch.cat([_GAIN * own, spelled], 1)
-        for layer in self.sentence:
-            x = layer(PackedSequence(self._dropped(x), packing.batch_sizes))[0].data
-        return nn.functional.linear(self._dropped(x), self.weight, self.bias)
+        spelling = self._indices(encoded.characters.values[letters.places])
+        spelled = self.spelling(PackedSequence(spelling, letters.batch_sizes))
+        spelled = spelled.index_select(0, self._indices(np.argsort(letters.order)[places]))
+        x = torch.cat([_GAIN * self.word(self._indices(features)), spelled], 1)
+        logits: Tensor = self.sentence(
+            PackedSequence(self.sentence.dropped(x), packing.batch_sizes)
+        )
+        return logits
 
-    def _dropped(self, x: Tensor) -> Tensor:
-        """Dropout with four units to a random number. PyTorch's own took a fifth of a step."""
-        if not (self.training and self.dropout):
-            return x
-        bits = x.new_empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        draws = bits.view(torch.int16)[: x.numel()].view_as(x).to(x.dtype)
-        return x * draws.ge_((self.dropout - 0.5) * 2**16).mul_(1 / (1 - self.dropout))
+    def _indices(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(next(self.parameters()).device, torch.int64)
 
     def to_chains(self) -> Chains:
         """Return the chains with copies of the current weights."""
-        characters, features, weight, bias = (
-            p.numpy(force=True) for p in (self.characters, self.features, self.weight, self.bias)
-        )
-        spelling, stack = trained_layer(self.spelling), map(trained_layer, self.sentence)
+        features, pool = self.word.to_chain().stages
         return Chains(
-            Chain([*stack, Dense(weight, bias), Activation("log_softmax")]),
-            Chain([Embedding(characters), spelling, Last.of(spelling)]),
-            Chain([Embedding(_GAIN * features), Pool("mean")]),
+            Chain([self.sentence.to_chain(), Activation("log_softmax")]),
+            self.spelling.to_chain(),
+            Chain([Embedding(_GAIN * next(features.arrays())), pool]),
         )
 
 
-def _rows(table: Tensor, indices: Array) -> Tensor:
-    return table.index_select(0, torch.from_numpy(indices).to(table.device, torch.int64))
+def _fast_dropout(x: Tensor, rate: float, _training: bool) -> Tensor:
+    """Dropout with four units to a random number. PyTorch's own took a fifth of a step."""
+    bits = x.new_empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    draws = bits.view(torch.int16)[: x.numel()].view_as(x).to(x.dtype)
+    return x * draws.ge_((rate - 0.5) * 2**16).mul_(1 / (1 - rate))
 
 
 class Tagging:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,76 +11,91 @@ from twogate.data.messages import quoted
 from twogate.data.tables import Source
 from twogate.data.text.sentences import Sentences
 from twogate.errors import InputError
-from twogate.tasks.base import Standing
+from twogate.tasks import lifecycle
+from twogate.tasks.base import Scores
 from twogate.tasks.tag.model import Settings, Tagger, metrics_of
-from twogate.tasks.tag.network import Network, Tagging
+from twogate.tasks.tag.network import TaggerNetwork, Tagging
 from twogate.tasks.tag.reading import Columns
-from twogate.training.job import Job
-from twogate.training.loop import Validation, fit
 from twogate.training.options import TrainingOptions
 from twogate.training.recipe import Recipe
 from twogate.training.run import Run
 
-_RECIPE = Recipe(weight_decay=0.15, betas=(0.9, 0.98), warmup=0.03, decay=0.8)
 _LONGEST = 250  # words that are learned in one piece
 _MOST_TAGS = 5_000
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 400  # sentences
-_WORTH_REFITTING = 0.05  # the share that was held out
 _TRAINING_SAMPLE = 1_000
 
 
-def train(
-    data: Source,
-    options: TrainingOptions,
-    job: Job,
-    *,
-    tag: str | int | None = None,
-    word: str | None = None,
-    sentence: str | None = None,
-    validation: Source | None = None,
-    sheet: str | None = None,
-) -> Tagger:
-    """Learn the tags of the words in CoNLL-U, in plain columns or in a table."""
-    started = time.perf_counter()
-    columns = Columns(*("" if name is None else str(name) for name in (word, tag, sentence)))
-    everything = _learnable(columns.for_training(data, sheet))
-    if validation is None:
-        training, held_out = _split(everything, options.seed)
-    else:
-        training, held_out = everything, columns.for_scoring(validation, None)
-    settings = Settings.fit(columns, training)
-    if validation is not None:
-        settings.check_tags(held_out)
+class Task(lifecycle.Task[TaggerNetwork]):
+    """Learns the tags of the words in CoNLL-U, in plain columns or in a table."""
 
-    run = _fit(settings, training, held_out, options, job)
-    chains = run.best.to_chains()
-    report: dict[str, Any] = metrics_of(chains, settings, held_out)
-    sample = training[evenly_spread(len(training), _TRAINING_SAMPLE)]
-    standing = Standing(
-        metric="error rate",
-        training=1 - metrics_of(chains, settings, sample)["accuracy"],
-        validation=1 - report["accuracy"],
-        trivial=1 - report["baseline"]["accuracy"],
-    )
+    recipe = Recipe(weight_decay=0.15, betas=(0.9, 0.98), warmup=0.03, decay=0.8)
 
-    refit = len(training) <= (1 - _WORTH_REFITTING) * len(everything) and not job.fixed_budget
-    network = run.best
-    if refit:
-        settings = Settings.fit(columns, everything)
-        network = _fit(settings, everything, None, replace(options, epochs=run.epochs), job).best
-    report |= {
-        "tags": list(settings.lexicon.tags),
-        "rows": {"training": len(training), "validation": len(held_out)},
-        "words": len(training.words),
-        "standing": standing,
-        "cell": options.cell,
-        "epochs": run.epochs,
-        "best_epoch": run.best_epoch,
-        "refit_epochs": run.epochs if refit else 0,
-        "parameters": sum(parameter.numel() for parameter in network.parameters()),
-        "seconds": round(time.perf_counter() - started, 1),
-    }
-    return Tagger(network.to_chains(), settings, report)
+    def __init__(
+        self,
+        data: Source,
+        options: TrainingOptions,
+        *,
+        tag: str | int | None = None,
+        word: str | None = None,
+        sentence: str | None = None,
+        validation: Source | None = None,
+        sheet: str | None = None,
+    ) -> None:
+        columns = Columns(*("" if name is None else str(name) for name in (word, tag, sentence)))
+        everything = _learnable(columns.for_training(data, sheet))
+        if validation is None:
+            training, held_out = _split(everything, options.seed)
+        else:
+            training, held_out = everything, columns.for_scoring(validation, None)
+        settings = Settings.fit(columns, training)
+        if validation is not None:
+            settings.check_tags(held_out)
+
+        self.options, self.settings, self._refit_epochs = options, settings, 0
+        self.everything, self.training, self.held_out = everything, training, held_out
+        self._encoded_held_out = settings.encoding.encode(held_out.cut_to(_LONGEST))
+
+    def build(self, options: TrainingOptions) -> TaggerNetwork:
+        return TaggerNetwork(self.settings.encoding, len(self.settings.lexicon.tags), options)
+
+    def loss(self) -> Tagging:
+        tags = self.settings.lexicon.indices(self.training.tags)
+        return Tagging(self.settings.encoding.encode(self.training), tags, self.options.dropout)
+
+    def error(self, network: TaggerNetwork) -> float:
+        """Less than a thousandth of an error is added for doubt, to rank equal rates."""
+        found, chances = network.to_chains().tag(self._encoded_held_out, self.settings.allowed)
+        tagged = self.held_out.tagged
+        right = (found == self.settings.lexicon.indices(self.held_out.tags))[tagged]
+        return float(1 - right.mean() + 1e-3 * (1 - (right * chances[tagged]).mean()) / len(right))
+
+    def score(self, network: TaggerNetwork) -> Scores:
+        chains = network.to_chains()
+        sample = self.training[evenly_spread(len(self.training), _TRAINING_SAMPLE)]
+        held_out = metrics_of(chains, self.settings, self.held_out)
+        return Scores(
+            metric="error rate",
+            training=1 - metrics_of(chains, self.settings, sample)["accuracy"],
+            validation=1 - held_out["accuracy"],
+            trivial=1 - held_out["baseline"]["accuracy"],
+        )
+
+    def metrics(self, network: TaggerNetwork) -> dict[str, Any]:
+        return metrics_of(network.to_chains(), self.settings, self.held_out) | {
+            "rows": {"training": len(self.training), "validation": len(self.held_out)},
+            "words": len(self.training.words),
+        }
+
+    def prepare_refit(self, run: Run[TaggerNetwork]) -> int:
+        if lifecycle.worth_refitting(len(self.training), len(self.everything)):
+            self.training, self._refit_epochs = self.everything, run.epochs
+            self.settings = Settings.fit(self.settings.columns, self.everything)
+        return self._refit_epochs
+
+    def finish(self, network: TaggerNetwork) -> Tagger:
+        report = {"tags": list(self.settings.lexicon.tags), "refit_epochs": self._refit_epochs}
+        return Tagger(network.to_chains(), self.settings, report)
 
 
 def _learnable(sentences: Sentences) -> Sentences:
@@ -107,28 +120,3 @@ def _split(sentences: Sentences, seed: int) -> tuple[Sentences, Sentences]:
     count = min(max(1, round(_HELD_OUT_SHARE * len(sentences))), _MOST_HELD_OUT)
     order = np.random.default_rng(seed).permutation(len(sentences))
     return sentences[np.sort(order[count:])], sentences[np.sort(order[:count])]
-
-
-def _fit(
-    settings: Settings,
-    sentences: Sentences,
-    held_out: Sentences | None,
-    options: TrainingOptions,
-    job: Job,
-) -> Run[Network]:
-    encoding, lexicon = settings.encoding, settings.lexicon
-    network = Network(encoding, len(lexicon.tags), options)
-    tags = lexicon.indices(sentences.tags)
-    objective = Tagging(encoding.encode(sentences), tags, options.dropout)
-    if held_out is None:
-        return fit(network, objective, options, job, None, _RECIPE, "Refitting")
-    encoded, tagged = encoding.encode(held_out.cut_to(_LONGEST)), held_out.tagged
-    true = lexicon.indices(held_out.tags)[tagged]
-
-    def error(network: Network) -> float:
-        """Less than a thousandth of an error is added for doubt, to rank equal rates."""
-        found, chances = network.to_chains().tag(encoded, settings.allowed)
-        right = found[tagged] == true
-        return float(1 - right.mean() + 1e-3 * (1 - (right * chances[tagged]).mean()) / len(true))
-
-    return fit(network, objective, options, job, Validation(error), _RECIPE)

@@ -21,8 +21,8 @@ from twogate.formats.native import StoredTask
 from twogate.tasks.base import Examples, TaskModel
 from twogate.tasks.settings import from_json, to_json
 from twogate.tasks.translate import BEAM
-from twogate.tasks.translate.network import Decoding, Network, decoder_name
-from twogate.tasks.translate.scoring import References, errors, references_of
+from twogate.tasks.translate.network import Decoding, EncoderDecoder, decoder_name
+from twogate.tasks.translate.scoring import errors, references_of
 from twogate.tasks.translate.search import BOUNDARY
 from twogate.tasks.translate.symbols import MOST_SYMBOLS, Symbols
 from twogate.training.options import check_count
@@ -31,7 +31,7 @@ _WIDEST_BEAM = 100
 
 
 @dataclass(frozen=True)
-class Reach:
+class LengthLimits:
     """The lengths that training saw, which bound an output that fails to end."""
 
     longest_source: int
@@ -44,7 +44,7 @@ class Reach:
             raise ValueError("a length is out of range")
 
     @classmethod
-    def of_lengths(cls, sources: Array, targets: Array) -> Reach:
+    def of_lengths(cls, sources: Array, targets: Array) -> LengthLimits:
         stretch = round(1.5 * float(targets.sum() / sources.sum()), 4)
         slack = max(0, int((targets - stretch * sources).max())) + 3
         return cls(int(sources.max()), int(targets.max()), stretch, slack)
@@ -59,7 +59,7 @@ class Reach:
 class Settings:
     source: Symbols
     target: Symbols
-    reach: Reach
+    reach: LengthLimits
     attention: bool
     layout: Layout
 
@@ -69,7 +69,7 @@ class Translator(TaskModel):
     """Turns a source text into a target text. `beam=1` asks any method for greedy search."""
 
     task = "translate"
-    _network: Network
+    _network: EncoderDecoder
     _settings: Settings
     report: dict[str, Any] = field(default_factory=dict)
 
@@ -215,14 +215,14 @@ class Translator(TaskModel):
 
     def _to_stored(self) -> StoredTask:
         settings = to_json(self._settings) | {"report": self.report}
-        return StoredTask(self.task, self._network.chains(), settings)
+        return StoredTask(self.task, self._network.chains, settings)
 
     @classmethod
     def _from_stored(cls, stored: StoredTask) -> Self:
         values = dict(stored.settings)
         report = dict(values.pop("report"))
         settings = from_json(Settings, values)
-        network = Network.of_chains(stored.chains, settings.attention)
+        network = EncoderDecoder(stored.chains, settings.attention)
         # One step on the highest ids shows that the chains fit each other and the vocabularies.
         source, target = (len(side.vocabulary) for side in (settings.source, settings.target))
         with np.errstate(invalid="ignore"):
@@ -234,11 +234,6 @@ class Translator(TaskModel):
     def __repr__(self) -> str:
         s = self._settings
         return f"Translator({s.source.unit} to {s.target.unit}, attention={s.attention})"
-
-
-def errors_of(model: Translator, references: References, beam: int) -> dict[str, float]:
-    predictions = model._translated(list(references), beam)
-    return errors(predictions, references.values(), model._settings.target.unit)
 
 
 def _refuse_decimal(decimal: str | None) -> None:

@@ -12,7 +12,7 @@ from twogate.data.text.pair_lines import GAP, WIDE_GAP
 from twogate.data.text.pairs import Pairs, read_pairs
 from twogate.errors import InputError
 from twogate.tasks.translate import DEFAULTS
-from twogate.tasks.translate.model import Reach, Settings
+from twogate.tasks.translate.model import LengthLimits, Settings
 from twogate.tasks.translate.scoring import References, references_of
 from twogate.tasks.translate.symbols import MOST_SYMBOLS, Symbols, Unit, find_unit, split
 from twogate.training.options import TrainingOptions
@@ -59,7 +59,7 @@ def make_plan(
         other = read_pairs(validation, usual=pairs.layout)
         other.table.log_notes()
         held_out, notes = references_of(other, source), notes + other.table.notes
-    reach = Reach.of_lengths(source.lengths(sources), target.lengths(targets))
+    reach = LengthLimits.of_lengths(source.lengths(sources), target.lengths(targets))
     return Plan(Settings(source, target, reach, attention, pairs.layout), training, held_out, notes)
 
 

@@ -7,12 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from twogate.core.arrays import Array
-from twogate.core.chain import Chain
-from twogate.core.stages import Activation, Dense, Embedding
 from twogate.data.batching import Ragged, training_batches
-from twogate.tasks.translate.network import Network
+from twogate.tasks.translate.network import Decoding, EncoderDecoder, decoder_name
 from twogate.tasks.translate.search import BOUNDARY
-from twogate.torch.chain import trainable_layer, trained_layer
+from twogate.torch.chain import TrainableChain, to_chains
 from twogate.training.loop import Loss
 
 _MOST_STEPS = 8192  # padded, on the longer side of a batch
@@ -20,85 +18,56 @@ _MOST_LOGITS = 2**25
 _SMOOTHING = 0.1
 
 
-class TrainableNetwork(nn.Module):
-    def __init__(self, network: Network, dropout: float = 0.0) -> None:
+class TrainableEncoderDecoder(nn.Module):
+    """An EncoderDecoder's chains as modules, with the same members for `Decoding`."""
+
+    xp = torch
+
+    def __init__(self, network: EncoderDecoder, dropout: float = 0.0) -> None:
         super().__init__()
-        self.attention, self.dropout = network.attention, dropout
-        self.source, self.target = (
-            nn.Parameter(torch.tensor(next(chain.stages[0].arrays())))
-            for chain in (network.encoder, network.embedding)
-        )
-        self.encoder = trainable_layer(network.encoder.layers[0], dropout=dropout)
-        self.decoder = nn.ModuleList(map(trainable_layer, network.decoder))
-        self.memory, self.start, self.mix, self.output = (
-            _Dense(stage)
-            for chain in (network.memory, network.start, network.output)
-            for stage in chain.stages
-            if isinstance(stage, Dense)
-        )
+        self.attention, self.state_count = network.attention, network.state_count
+        self.dropout, self._depth = dropout, len(network.decoder)
+        self.chains = nn.ModuleDict()
+        for name, chain in network.chains.items():
+            rate = dropout if name == "encoder" else 0.0  # `Decoding` drops the others' inputs
+            self.chains[name] = TrainableChain(chain, rate, drop=_variational_dropout)
+        saved_as = {
+            "encoder.0.weight": "source",
+            "embedding.0.weight": "target",
+            "encoder.1.": "encoder.",
+            **{f"{decoder_name(i)}.0.": f"decoder.{i}." for i in range(self._depth)},
+            "memory.0.": "memory.",
+            "start.0.": "start.",
+            "output.0.": "mix.",
+            "output.2.": "output.",
+        }
+        self.saved_as = {f"chains.{own}": saved for own, saved in saved_as.items()}
+
+    @property
+    def decoder(self) -> list[nn.Module]:
+        return [self.chains.get_submodule(f"{decoder_name(i)}.0") for i in range(self._depth)]
+
+    def softmax(self, x: Tensor) -> Tensor:
+        return x.softmax(dim=-1)
+
+    def dropped(self, x: Tensor) -> Tensor:
+        return _variational_dropout(x, self.dropout, True) if self.training and self.dropout else x
 
     def forward(self, sources: Tensor, lengths: Tensor, previous: Tensor, steps: Tensor) -> Tensor:
         """The logits (real steps, ids) of the token after each of `previous` (batch, time)."""
-        x = self._dropped(nn.functional.embedding(sources, self.source))
-        encoded, _ = self.encoder(x, lengths=lengths)
-        hidden, rows = encoded.shape[2] // 2, torch.arange(len(sources))
-        summary = torch.cat([encoded[rows, lengths - 1, :hidden], encoded[:, 0, hidden:]], dim=1)
-        memory = self.memory(self._dropped(encoded) if self.attention else summary[:, None])
-        padding = torch.where(_real(sources, lengths), 0.0, -torch.inf)[:, None]
-
-        def with_context(y: Tensor) -> Tensor:
-            if self.attention:
-                context = torch.baddbmm(padding, y, memory.mT).softmax(dim=2) @ memory
-            else:
-                context = memory.expand(-1, y.shape[1], -1)
-            return torch.cat([y, context], dim=2)
-
-        x = nn.functional.embedding(previous, self.target)
-        x = x if self.attention else with_context(x)
-        starts = self.start(summary).tanh()[None].chunk(len(self.decoder), dim=2)
-        for layer, h in zip(self.decoder, starts, strict=True):
-            h = h.contiguous()
-            state = (h, torch.zeros_like(h)) if layer.mode == "LSTM" else h
-            x = with_context(layer(self._dropped(x), state, lengths=steps)[0])
-        real = _real(previous, steps).flatten().nonzero()[:, 0]
-        x = self._dropped(x).flatten(0, 1).index_select(0, real)
-        logits: Tensor = self.output(self.mix(x).tanh())
+        *_, x = Decoding(self, sources, lengths).inputs(previous, steps)
+        real = (torch.arange(previous.shape[1]) < steps[:, None]).flatten().nonzero()[:, 0]
+        logits: Tensor = self.chains["output"](x.flatten(0, 1).index_select(0, real.to(x.device)))
         return logits
 
-    def to_network(self) -> Network:
+    def to_network(self) -> EncoderDecoder:
         """Return the network with copies of the current weights."""
-        source, target = (Embedding(w.numpy(force=True)) for w in (self.source, self.target))
-        return Network(
-            Chain([source, trained_layer(self.encoder)]),
-            Chain([self.memory.to_stage()]),
-            Chain([self.start.to_stage(), Activation("tanh")]),
-            Chain([target]),
-            tuple(map(trained_layer, self.decoder)),
-            Chain([self.mix.to_stage(), Activation("tanh"), self.output.to_stage()]),
-            self.attention,
-        )
-
-    def _dropped(self, x: Tensor) -> Tensor:
-        """With one mask for all of a row's steps: drawing each step's took a tenth of the time."""
-        if not (self.training and self.dropout):
-            return x
-        return x * torch.dropout(x.new_ones(len(x), 1, x.shape[2]), self.dropout, train=True)
+        return EncoderDecoder(to_chains(self.chains), self.attention)
 
 
-class _Dense(nn.Module):
-    def __init__(self, stage: Dense) -> None:
-        super().__init__()
-        self.weight, self.bias = (nn.Parameter(torch.tensor(array)) for array in stage.arrays())
-
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.linear(x, self.weight, self.bias)
-
-    def to_stage(self) -> Dense:
-        return Dense(self.weight.numpy(force=True), self.bias.numpy(force=True))
-
-
-def _real(tokens: Tensor, lengths: Tensor) -> Tensor:
-    return torch.arange(tokens.shape[1], device=tokens.device) < lengths.to(tokens.device)[:, None]
+def _variational_dropout(x: Tensor, rate: float, training: bool) -> Tensor:
+    """One mask for all of a row's steps: drawing each step's took a tenth of the time."""
+    return x * torch.dropout(x.new_ones(len(x), 1, x.shape[2]), rate, training)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import torch
 
 import twogate as tg
 from tests.training.jobs import assert_same_weights, flags, logged, write_job
-from twogate.api.training import identity_of
+from twogate.api.training import identity_of, task_class
 from twogate.errors import FileError, InputError
 from twogate.tasks import TASKS
 from twogate.tasks.forecast import DEFAULTS
@@ -35,10 +35,10 @@ class Trainer:
         """Train until a signal arrives within the given step."""
         steps, end_step = itertools.count(1), job.Job.end_step
 
-        def end_after_signal(self):
+        def end_after_signal(*arguments):
             if next(steps) == at_step:
                 signal.raise_signal(number)
-            end_step(self)
+            end_step(*arguments)
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(job.Job, "end_step", end_after_signal)
@@ -140,6 +140,14 @@ def test_resuming_with_other_options_is_refused(train, change, named):
     with pytest.raises(InputError, match=named):
         train(resume=True, **change)
     assert (train.folder / "model.checkpoint").read_bytes() == before
+
+
+def test_a_checkpoint_records_the_method_that_wrote_it(train, monkeypatch, caplog):
+    train.cut(3)
+    monkeypatch.setattr(task_class("classify"), "method", 7)
+    train.cut(3, resume=True)
+    train(resume=True)
+    assert caplog.text.count("method has changed") == 1
 
 
 def test_data_count_by_content_and_not_by_name(train):

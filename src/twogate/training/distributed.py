@@ -1,9 +1,10 @@
-"""The processes that train one model together: each takes some rows of every batch."""
+"""Data-parallel training: each rank of a process group takes some rows of every batch."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,19 +14,19 @@ from twogate.errors import TwogateError
 from twogate.training import launch
 
 
-class TeamError(TwogateError):
+class RankError(TwogateError):
     """Another rank has failed, or cannot be reached."""
 
 
 @dataclass(frozen=True)
-class Team:
-    """Rank 0 leads: it alone validates, prints, and reads and writes the job's files."""
+class ProcessGroup:
+    """Rank 0 is the main process: it alone validates, prints, and reads and writes files."""
 
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def own_device(self, name: str) -> str:
@@ -34,23 +35,29 @@ class Team:
             return f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
         return name
 
-    def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
+    def shard(self, batch: Any) -> Any:
+        """This rank's rows of a batch, or None if it has none. Alone, any object will do."""
+        if self.size == 1:
+            return batch
+        return batch[self.rank :: self.size] if len(batch) > self.rank else None
+
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         if self.size > 1:
             with self._contact():
                 for tensor in tensors:
                     dist.broadcast(tensor, 0)
 
-    def leaders_number(self, value: float) -> float:
+    def broadcast_number(self, value: float) -> float:
         tensor = torch.tensor([value], dtype=torch.float64)
-        self.copy_from_leader([tensor])
+        self.broadcast([tensor])
         return tensor.item()
 
-    def leaders_bytes(self, content: bytes) -> bytes:
+    def broadcast_bytes(self, content: bytes) -> bytes:
         """As a tensor, because PyTorch's own way with objects unpickles what arrives."""
-        if self.size == 1 or not (size := int(self.leaders_number(len(content)))):
+        if self.size == 1 or not (size := int(self.broadcast_number(len(content)))):
             return content
-        buffer = bytearray(content if self.leads else size)
-        self.copy_from_leader([torch.frombuffer(buffer, dtype=torch.uint8)])
+        buffer = bytearray(content if self.is_main else size)
+        self.broadcast([torch.frombuffer(buffer, dtype=torch.uint8)])
         return bytes(buffer)
 
     def average_gradients(
@@ -81,29 +88,29 @@ class Team:
         try:
             yield
         except RuntimeError as error:
-            raise TeamError(
+            raise RankError(
                 f"Rank {self.rank} of {self.size} lost contact with another, which has failed or "
                 "was stopped. Start the job again with --resume."
             ) from error
 
 
 @contextmanager
-def joined(device: str) -> Iterator[Team]:
+def joined(device: str) -> Iterator[ProcessGroup]:
     """Join the ranks that torchrun has started, or the caller's process group; or work alone."""
     if dist.is_available() and dist.is_initialized():
-        yield Team(dist.get_rank(), dist.get_world_size())
-    elif launch.is_one_of_many():
+        yield ProcessGroup(dist.get_rank(), dist.get_world_size())
+    elif launch.is_distributed():
         on_gpus = device.startswith("cuda") and dist.is_nccl_available()
         try:
             dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
         except (RuntimeError, ValueError) as error:
-            raise TeamError(
+            raise RankError(
                 f"RANK and WORLD_SIZE are set, but the other ranks cannot be joined ({error}). "
                 "Start with torchrun, or unset them."
             ) from error
         try:
-            yield Team(dist.get_rank(), dist.get_world_size())
+            yield ProcessGroup(dist.get_rank(), dist.get_world_size())
         finally:
             dist.destroy_process_group()
     else:
-        yield Team()
+        yield ProcessGroup()

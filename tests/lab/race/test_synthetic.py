@@ -1,7 +1,13 @@
 """Races on the synthetic problems, and what is kept of them."""
 
 import json
+import multiprocessing
+import os
+import subprocess
+import sys
+from functools import partial
 from itertools import islice
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,7 +16,7 @@ from torch import nn
 
 import twogate as tg
 from twogate.lab.problems import counting
-from twogate.lab.race import entrants
+from twogate.lab.race import cell_specs, workers
 from twogate.lab.race.supervised import Batch
 from twogate.lab.race.synthetic import Adding, Counting, wrong_strings
 from twogate.training.options import TrainingOptions
@@ -28,10 +34,10 @@ def without_times(report):
 
 
 def test_sizes_are_matched_by_parameters():
-    contest = Adding(length=50, steps=1)
-    entries = entrants.parse("gru:64,lstm:64,lstm:match,gru-before:match,lstm:55", 1)
-    sized = entrants.resolve(entries, TrainingOptions(), contest.parameters)
-    assert {entrants.name_of(cell): contest.parameters(cell) for cell in sized} == {
+    benchmark = Adding(length=50, steps=1)
+    specs = cell_specs.parse("gru:64,lstm:64,lstm:match,gru-before:match,lstm:55", 1)
+    sized = cell_specs.resolve(specs, TrainingOptions(), benchmark.parameters)
+    assert {cell_specs.name_of(cell): benchmark.parameters(cell) for cell in sized} == {
         "gru:64": 13_121,
         "lstm:64": 17_473,
         "lstm:55": 13_036,
@@ -41,12 +47,12 @@ def test_sizes_are_matched_by_parameters():
 
 @pytest.mark.parametrize("cell", ["gru", "lstm", "rnn"])
 def test_a_run_is_that_of_a_plain_torch_script(cell):
-    contest = Adding(length=4, steps=133, goal=0.165)
+    benchmark = Adding(length=4, steps=133, goal=0.165)
     options = TrainingOptions(cell, 6, lr=0.01, batch_size=16, seed=3)
-    start = contest.network(options)
+    start = benchmark.network(options)
     layer, head = getattr(nn, cell.upper())(2, 6, batch_first=True), nn.Linear(6, 1)
-    layer.load_state_dict(start.layer.state_dict())
-    head.load_state_dict({"weight": start.weight, "bias": start.bias})
+    layer.load_state_dict(start.body[0].state_dict())
+    head.load_state_dict(start.head[0].state_dict())
     weights, losses = [*layer.parameters(), *head.parameters()], []
     optimiser = torch.optim.Adam(weights, 0.01)
 
@@ -54,7 +60,7 @@ def test_a_run_is_that_of_a_plain_torch_script(cell):
         output = head(layer(torch.tensor(batch.x))[0][:, -1])
         return nn.functional.mse_loss(output, torch.tensor(batch.y))
 
-    batches = list(islice(contest.batches(options), 133))
+    batches = list(islice(benchmark.batches(options), 133))
     for batch in batches:
         optimiser.zero_grad()
         (loss := error(batch)).backward()
@@ -63,32 +69,32 @@ def test_a_run_is_that_of_a_plain_torch_script(cell):
         losses.append(loss.item())
     means = [np.mean(losses[max(0, end - 100) : end]) for end in range(1, 134)]
 
-    result = contest.run(options, lambda share: None)
+    result = benchmark.run(options, lambda share: None)
     np.testing.assert_allclose([point.value for point in result.losses], means, rtol=1e-3)
     assert result.arrival[0].step == next(n for n in range(100, 134) if means[n - 1] < 0.165)
-    for found, sample in ((result.validation, contest.validation()), (result.training, batches)):
+    for found, sample in ((result.validation, benchmark.validation()), (result.training, batches)):
         assert found == pytest.approx(np.mean([error(b).item() for b in sample[-8:]]), rel=1e-3)
 
 
 @pytest.mark.parametrize(("cell", "gate"), [("gru", "update"), ("lstm", "forget")])
 def test_the_keep_bias_is_that_of_the_gate_that_keeps(cell, gate):
     network = Adding(length=2, steps=1, keep_bias=3.0).network(TrainingOptions(cell, 5))
-    trace = tg.from_torch(network.layer).trace(np.zeros((1, 1, 2), np.float32))
+    trace = tg.from_torch(network.body[0]).trace(np.zeros((1, 1, 2), np.float32))
     np.testing.assert_allclose(trace[gate], 1 / (1 + np.exp(-3)), rtol=1e-6)
 
 
 @pytest.mark.parametrize("problem", ["adding", "copy", "counting"])
 def test_all_cells_get_the_same_batches_and_seeds_get_others(problem, monkeypatch):
-    from twogate.lab.race.supervised import Network
+    from twogate.lab.race.supervised import SupervisedNetwork
 
-    seen, forward = {}, Network.forward
+    seen, forward = {}, SupervisedNetwork.forward
 
     def noting(network, batch):
         if network.training:
             seen.setdefault(network, []).append(batch.x.tobytes())
         return forward(network, batch)
 
-    monkeypatch.setattr(Network, "forward", noting)
+    monkeypatch.setattr(SupervisedNetwork, "forward", noting)
     race(problem, cells="gru:4,lstm:match,rnn:9,gru-before:3", steps=23, length=30)
     runs = [tuple(batches) for batches in seen.values()]
     assert len(runs) == 8
@@ -97,22 +103,22 @@ def test_all_cells_get_the_same_batches_and_seeds_get_others(problem, monkeypatc
 
 
 def test_counting_is_scored_on_whole_strings_longer_than_the_trained():
-    contest = Counting(length=70, steps=1)
-    trained = [batch.lengths // 2 for batch in islice(contest.batches(TrainingOptions()), 20)]
+    benchmark = Counting(length=70, steps=1)
+    trained = [batch.lengths // 2 for batch in islice(benchmark.batches(TrainingOptions()), 20)]
     assert set(np.concatenate(trained)) == set(range(1, 71))
-    scored = np.concatenate([batch.lengths // 2 for batch in contest.validation()])
+    scored = np.concatenate([batch.lengths // 2 for batch in benchmark.validation()])
     assert scored.tolist() == list(range(71, 141))
 
     # An LSTM unit that counts up at an a and down at a b, and a head that looks for zero.
-    network = contest.network(TrainingOptions("lstm", 1))
+    network = benchmark.network(TrainingOptions("lstm", 1))
     weights = network.state_dict()
     for weight in weights.values():
         weight.zero_()
-    weights["layer.bias_ih_l0"][:] = torch.tensor([50, 50, 0, 50])
-    weights["layer.weight_ih_l0"][2] = torch.tensor([50, -50])
-    weights["weight"][0], weights["bias"][1] = 1, 0.4
-    assert contest.error(network, contest.validation()) == 0
-    weights["layer.weight_ih_l0"][2, 1] = -np.arctanh(0.99)  # now it is off by n / 100
+    weights["body.0.bias_ih_l0"][:] = torch.tensor([50, 50, 0, 50])
+    weights["body.0.weight_ih_l0"][2] = torch.tensor([50, -50])
+    weights["head.0.weight"][0], weights["head.0.bias"][1] = 1, 0.4
+    assert benchmark.error(network, benchmark.validation()) == 0
+    weights["body.0.weight_ih_l0"][2, 1] = -np.arctanh(0.99)  # now it is off by n / 100
     n = np.array([60, 3, 41, 44, 1])
     wrong = np.tanh(n / 100) > 0.4
     np.testing.assert_array_equal(wrong_strings(network, Batch(*counting(n))), wrong)
@@ -143,9 +149,9 @@ def trained(monkeypatch):
     """Lists the runs that are trained, and skips the plot."""
     runs, run = [], Adding.run
 
-    def noting(contest, options, tell):
+    def noting(benchmark, options, on_progress):
         runs.append((options.cell, options.seed))
-        return run(contest, options, tell)
+        return run(benchmark, options, on_progress)
 
     monkeypatch.setattr(Adding, "run", noting)
     monkeypatch.setattr("twogate.lab.race.plot.draw", lambda *arguments: None)
@@ -153,12 +159,12 @@ def trained(monkeypatch):
 
 
 def test_an_interrupted_race_goes_on_from_its_finished_runs(tmp_path, trained, monkeypatch, caplog):
-    def interrupt(watcher, number, share):
+    def interrupt(monitor, number, share):
         if number == 2:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("twogate.lab.race.meeting._Watcher.advance", interrupt)
+        patch.setattr("twogate.lab.race.runner._Monitor.advance", interrupt)
         with pytest.raises(KeyboardInterrupt):
             race(output=tmp_path)
     assert "2 of the 4 runs are kept" in caplog.text
@@ -211,10 +217,26 @@ def test_runs_side_by_side_give_the_same_results():
     assert torch.get_num_threads() == threads
 
 
-def test_a_lane_that_dies_ends_the_race_with_a_message(monkeypatch):
-    monkeypatch.setattr("sys.executable", "false")
-    with pytest.raises(tg.TwogateError, match="ended with status 1"):
-        race(jobs=2)
+@pytest.mark.parametrize(
+    ("failure", "words"),
+    [(partial(os._exit, 1), "fewer --jobs"), (partial(TrainingOptions, lr=0), "--lr")],
+)
+def test_a_worker_that_dies_or_refuses_ends_the_race_with_a_message(failure, words):
+    class Failing:
+        def __reduce__(self):
+            return failure, ()
+
+    with pytest.raises(tg.TwogateError, match=words):
+        workers.run_all(Failing(), dict.fromkeys(range(2), TrainingOptions()), 2, Mock())
+    assert not multiprocessing.active_children()
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(f"import twogate\nprint('once')\ntwogate.race('adding', jobs=2, **{SMALL})")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=200)
+    assert (done.returncode, done.stdout) == (0, "once\n"), done.stderr
+    assert [line[:4] for line in done.stderr.splitlines()] == ["Run "] * 4
 
 
 @pytest.mark.parametrize(

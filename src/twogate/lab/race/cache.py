@@ -1,4 +1,4 @@
-"""Finished runs on disk: a file each, named by a digest of all that decided the run."""
+"""The run cache: a file each, named by a digest of all that decided the run."""
 
 import hashlib
 import json
@@ -11,19 +11,19 @@ import torch
 
 from twogate._files import write_bytes
 from twogate.core.engine import instruction_set
-from twogate.lab.race.contest import Json, Result
+from twogate.lab.race.benchmark import Json, Result
 from twogate.tasks.settings import from_json, to_json
 
 
 @dataclass(frozen=True)
-class Page:
-    """The place of one run. Runs with other data, settings or kernels have other places."""
+class CachedRun:
+    """The file of one run. Runs with other data, settings or kernels have other files."""
 
     path: Path
     identity: Json
 
     @classmethod
-    def of(cls, folder: Path, identity: Json) -> "Page":
+    def of(cls, folder: Path, identity: Json) -> "CachedRun":
         kernels = [version("twogate"), str(torch.__version__), instruction_set()]
         text = json.dumps(identity | {"kernels": kernels}, sort_keys=True, default=float)
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]

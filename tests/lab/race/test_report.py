@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from twogate.cli.race_report import print_race
 from twogate.errors import InputError
-from twogate.lab.race import entrants
-from twogate.lab.race.contest import Point, Result
+from twogate.lab.race import cell_specs
+from twogate.lab.race.benchmark import Point, Result
 from twogate.lab.race.report import summarise, winner
 from twogate.training.options import TrainingOptions
 
@@ -20,14 +20,14 @@ def test_the_nearest_size_is_that_of_a_full_search(square, linear, target, guess
         return square * size**2 + linear * size
 
     best = min(range(1, 4097), key=lambda size: abs(count(size) - target))
-    assert entrants.nearest(count, target, guess) == best
+    assert cell_specs.nearest(count, target, guess) == best
 
 
 @pytest.mark.parametrize(
     "cells", ["gru:64,lstm:8,rnn", " GRU : 64, LSTM:8 ,rnn,", ["gru:64,lstm:8", "rnn"]]
 )
 def test_cells_as_people_type_them(cells):
-    found = [(entry.cell, entry.hidden) for entry in entrants.parse(cells, 32)]
+    found = [(entry.cell, entry.hidden) for entry in cell_specs.parse(cells, 32)]
     assert found == [("gru", 64), ("lstm", 8), ("rnn", 32)]
 
 
@@ -45,7 +45,7 @@ def test_cells_as_people_type_them(cells):
 )
 def test_bad_cells_are_refused(cells, words):
     with pytest.raises(InputError, match=words):
-        entrants.parse(cells, 32)
+        cell_specs.parse(cells, 32)
 
 
 @pytest.mark.parametrize(

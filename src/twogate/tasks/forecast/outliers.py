@@ -1,4 +1,4 @@
-"""Values far outside a series' range, such as typing slips, which a linear skip passes on."""
+"""Outliers: values far outside a series' range, such as typing slips, which a skip passes on."""
 
 from __future__ import annotations
 
@@ -12,22 +12,22 @@ from twogate.data.series.features import FeatureEncoding
 from twogate.data.series.history import Series
 
 _FAR = 3  # times a column's range, beyond either end of it
-_MOST_FREAKS = 3  # in a column; more are a new level or trend, which is to be learned
+_MOST_OUTLIERS = 3  # in a column; more are a new level or trend, which is to be learned
 
 
 @dataclass(frozen=True)
-class Extremes:
+class ValueRange:
     """The least and the greatest value of each numeric column."""
 
     low: tuple[float, ...]
     high: tuple[float, ...]
 
     @classmethod
-    def of(cls, values: Array) -> Extremes:
+    def of(cls, values: Array) -> ValueRange:
         return cls(tuple(np.nanmin(values, 0).tolist()), tuple(np.nanmax(values, 0).tolist()))
 
 
-def find_freaks(series: Series, encoding: FeatureEncoding, test: Array) -> Array:
+def find_outliers(series: Series, encoding: FeatureEncoding, test: Array) -> Array:
     """Mark a few `test` values (steps, numeric columns) that lie far beyond the earlier ones.
 
     No penalty was validated against such a value, so one is enough to wreck the refit. A column
@@ -36,11 +36,11 @@ def find_freaks(series: Series, encoding: FeatureEncoding, test: Array) -> Array
     values = series.inputs[:, : len(encoding.numeric)]
     far = _far(values, values[~test].min(axis=0), values[~test].max(axis=0))
     shared = ~encoding.relative[: values.shape[1]]
-    return np.asarray(far & shared & (far.sum(axis=0) <= _MOST_FREAKS))
+    return np.asarray(far & shared & (far.sum(axis=0) <= _MOST_OUTLIERS))
 
 
 def far_in_last_window(
-    extremes: Extremes, series: Series, encoding: FeatureEncoding, window: int
+    extremes: ValueRange, series: Series, encoding: FeatureEncoding, window: int
 ) -> Array:
     """Mark the values (steps, encoded columns) in each last window that are far from any so far.
 

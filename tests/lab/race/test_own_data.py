@@ -1,5 +1,6 @@
 """Races on the user's own batches and files."""
 
+import functools
 import json
 import os
 from itertools import repeat
@@ -12,6 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import twogate as tg
 from twogate.lab.race.own_batches import OwnBatches
+from twogate.tasks.tag import training as tag
 
 QUIET = {"jobs": 1, "progress": False, "seeds": 1}
 X = np.random.default_rng(0).normal(size=(20, 16, 5, 2))  # (batches, rows, time, features)
@@ -125,9 +127,6 @@ def table_for(task):
 
 @pytest.mark.parametrize("task", ["forecast", "classify", "tag", "translate"])
 def test_each_task_races_as_it_trains(task, cli, tmp_path, monkeypatch):
-    from twogate.api.training import split_options, trainer_of
-    from twogate.training.job import Job
-
     monkeypatch.setattr("twogate.lab.race.plot.draw", lambda *arguments: None)
     table, own = table_for(task)
     table.to_csv(path := tmp_path / "data.csv", index=False)
@@ -139,8 +138,8 @@ def test_each_task_races_as_it_trains(task, cli, tmp_path, monkeypatch):
     assert lstm["hidden"] < 12
     assert lstm["parameters"] == pytest.approx(gru["parameters"], rel=0.1)
 
-    options, own = split_options(task, own | {"hidden": 12, "epochs": 2, "seed": 5})
-    standing = trainer_of(task)(path, options, Job(fixed_budget=True), **own).report["standing"]
+    model = tg.train(task, path, hidden=12, epochs=2, seed=5, progress=False, **own)
+    standing = model.report["standing"]
     (run,) = gru["runs"]
     for name in ("validation", "training", "trivial"):
         assert run[name] == pytest.approx(standing[name], rel=1e-4)
@@ -173,7 +172,7 @@ def test_a_file_that_changes_is_never_mixed_in(tmp_path, monkeypatch):
     def rewrite(*arguments):
         table[:50].to_csv(path, index=False)
 
-    monkeypatch.setattr("twogate.lab.race.meeting._Watcher.advance", rewrite)
+    monkeypatch.setattr("twogate.lab.race.runner._Monitor.advance", rewrite)
     with pytest.raises(tg.TwogateError, match="changed during the race"):
         tg.race("classify", path, seed=1, **options)
     assert len(list((tmp_path / "race/runs").iterdir())) == 2
@@ -185,6 +184,17 @@ def test_notes_on_the_data_are_shown_once(caplog):
     tg.race("forecast", table, cells="gru:4,lstm:match", epochs=1, **own | QUIET)
     assert caplog.messages
     assert len(caplog.messages) == len(set(caplog.messages))
+
+
+def test_sizes_are_matched_on_one_reading_of_the_data(monkeypatch):
+    (table, own), readings, prepare = table_for("tag"), [], tag.Task.__init__
+
+    def noting(*arguments, **options):
+        readings.append(prepare(*arguments, **options))
+
+    monkeypatch.setattr(tag.Task, "__init__", functools.wraps(prepare)(noting))
+    tg.race("tag", table, cells="gru:9,lstm:match,rnn:match", epochs=1, **own | QUIET)
+    assert len(readings) == 1 + 3  # and one for each run
 
 
 def test_a_pipe_is_refused_without_being_read(tmp_path):

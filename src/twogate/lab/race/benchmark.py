@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from twogate.training.options import TrainingOptions
 
 Json = dict[str, Any]
-Tell = Callable[[float], None]  # takes the share of a run that is done
+ProgressCallback = Callable[[float], None]  # takes the share of a run that is done
 
 WINDOW = 100  # steps, over which the training loss is averaged
 
@@ -23,14 +23,14 @@ class Point:
 
 @dataclass(frozen=True)
 class Result:
-    """One cell on one seed. Errors are in the contest's metric, and lower is better."""
+    """One cell on one seed. Errors are in the benchmark's metric, and lower is better."""
 
     parameters: int
     steps: int
     seconds: float
     losses: tuple[Point, ...]  # the mean of the last WINDOW training losses, thinned
     errors: tuple[Point, ...]  # on validation, from step 0
-    arrival: tuple[Point, ...]  # where that mean first fell under the contest's goal, if it did
+    arrival: tuple[Point, ...]  # where that mean first fell under the benchmark's goal, if it did
     diverged: bool = False  # if so, the rest is unknown
     metric: str = ""
     training: float = 0.0
@@ -38,7 +38,7 @@ class Result:
     trivial: float = 0.0
 
 
-class Contest(Protocol):
+class Benchmark(Protocol):
     """It is pickled for other processes."""
 
     @property
@@ -51,13 +51,13 @@ class Contest(Protocol):
     def parameters(self, options: TrainingOptions) -> int:
         """The number of weights that a run would train."""
 
-    def run(self, options: TrainingOptions, tell: Tell) -> Result:
+    def run(self, options: TrainingOptions, on_progress: ProgressCallback) -> Result:
         """Train one cell on the batches of `options.seed`."""
 
 
 @contextmanager
 def without_notes() -> Iterator[None]:
-    """For each further time that a contest reads its data, whose notes have been shown."""
+    """For each further time that a benchmark reads its data, whose notes have been shown."""
     log = logging.getLogger("twogate")
     level = log.level
     log.setLevel(logging.ERROR)

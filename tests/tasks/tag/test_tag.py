@@ -15,7 +15,7 @@ from twogate.errors import FileError, InputError
 from twogate.tasks import restore
 from twogate.tasks.tag import DEFAULTS
 from twogate.tasks.tag.encoding import Encoding
-from twogate.tasks.tag.network import Network, Packing
+from twogate.tasks.tag.network import Packing, TaggerNetwork
 from twogate.tasks.tag.splitting import Splitting
 from twogate.training.options import CELLS
 
@@ -84,7 +84,7 @@ def test_it_learns_from_spelling_and_from_the_words_to_come(model):
 def test_numpy_computes_what_pytorch_does(cell):
     sentences = Sentences.of_rows("", FRAME[["word", "tag", "sentence"]].to_numpy())
     encoding = Encoding.fit(sentences[np.arange(10)])
-    network = Network(encoding, 5, replace(DEFAULTS, cell=cell, hidden=7)).eval()
+    network = TaggerNetwork(encoding, 5, replace(DEFAULTS, cell=cell, hidden=7)).eval()
     generator = torch.Generator().manual_seed(0)
     for parameter in network.parameters():
         torch.nn.init.normal_(parameter, std=0.2, generator=generator)
@@ -104,10 +104,10 @@ def test_numpy_computes_what_pytorch_does(cell):
 
 def test_dropout_keeps_its_share_and_the_mean():
     encoding = Encoding.fit(Sentences.of_rows("", [("a", "X", 1)]))
-    network = Network(encoding, 2, replace(DEFAULTS, hidden=2, dropout=0.3))
+    network = TaggerNetwork(encoding, 2, replace(DEFAULTS, hidden=2, dropout=0.3))
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        dropped = network._dropped(torch.ones(50_001, 4))
+        dropped = network.sentence.dropped(torch.ones(50_001, 4))
     np.testing.assert_allclose((dropped == 0).float().mean(0), 0.3, atol=0.01)
     np.testing.assert_allclose(dropped.mean(0), 1, atol=0.015)
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.tasks.forecasts import refuses_or_survives_damage, train
+from tests.tasks.forecast.helpers import refuses_or_survives_damage, train
 from twogate.errors import InputError
 
 

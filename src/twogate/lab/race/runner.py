@@ -1,4 +1,4 @@
-"""Hold a race: take up the runs that are on disk, do the others, and keep each as it ends."""
+"""Run a race: take the runs that are cached on disk, do the others, and cache each as it ends."""
 
 import logging
 from collections.abc import Sequence
@@ -10,17 +10,17 @@ from rich import progress as bars
 from rich.console import Console
 
 from twogate.errors import InputError
-from twogate.lab.race import lanes
-from twogate.lab.race.contest import Contest, Json, Result, without_notes
-from twogate.lab.race.entrants import name_of
-from twogate.lab.race.journal import Page
+from twogate.lab.race import workers
+from twogate.lab.race.benchmark import Benchmark, Json, Result, without_notes
+from twogate.lab.race.cache import CachedRun
+from twogate.lab.race.cell_specs import name_of
 from twogate.training.options import TrainingOptions
 
 _log = logging.getLogger("twogate")
 
 
-def hold(
-    contest: Contest,
+def run(
+    benchmark: Benchmark,
     runs: Sequence[TrainingOptions],
     *,
     folder: Path | None,
@@ -29,9 +29,9 @@ def hold(
     shown: bool,
 ) -> list[Result]:
     """Return the result of each run. With `fresh`, none is taken from `folder`."""
-    identities = [contest.identity(options) for options in runs] if folder else []
-    pages = [Page.of(folder, identity) for identity in identities] if folder else []
-    results = {} if fresh else {n: kept for n, page in enumerate(pages) if (kept := page.read())}
+    identities = [benchmark.identity(options) for options in runs] if folder else []
+    cached = [CachedRun.of(folder, identity) for identity in identities] if folder else []
+    results = {} if fresh else {n: kept for n, each in enumerate(cached) if (kept := each.read())}
     if results:
         note = "%d of the %d runs were found finished in %s. --fresh would repeat them."
         _log.warning(note, len(results), len(runs), folder)
@@ -40,13 +40,13 @@ def hold(
     columns = bars.TextColumn("Racing"), bars.BarColumn(), bars.TimeElapsedColumn()
     bar = bars.Progress(*columns, console=console, transient=True, redirect_stdout=False)
     bar.add_task("", total=len(waiting))
-    watcher = _Watcher(contest, runs, identities, pages, results, bar)
+    monitor = _Monitor(benchmark, runs, identities, cached, results, bar)
     with ExitStack() as stack:
         if shown and (console.is_terminal or console.is_jupyter):
             stack.enter_context(bar)
         try:
             with without_notes():
-                lanes.run_all(contest, waiting, jobs, watcher)
+                workers.run_all(benchmark, waiting, jobs, monitor)
         except KeyboardInterrupt:
             if folder:
                 note = "Stopped. %d of the %d runs are kept in %s: the same command goes on."
@@ -56,11 +56,11 @@ def hold(
 
 
 @dataclass
-class _Watcher:
-    contest: Contest
+class _Monitor:
+    benchmark: Benchmark
     runs: Sequence[TrainingOptions]
     identities: Sequence[Json]
-    pages: Sequence[Page]
+    cached: Sequence[CachedRun]
     results: dict[int, Result]
     bar: bars.Progress
     shares: dict[int, float] = field(default_factory=dict)
@@ -71,10 +71,10 @@ class _Watcher:
 
     def finish(self, number: int, result: Result) -> None:
         options = self.runs[number]
-        if self.pages:
-            if self.contest.identity(options) != self.identities[number]:
+        if self.cached:
+            if self.benchmark.identity(options) != self.identities[number]:
                 raise InputError("The data changed during the race. Start it again on a copy.")
-            self.pages[number].write(result)
+            self.cached[number].write(result)
         self.results[number] = result
         self.advance(number, 1.0)
         outcome = "diverged" if result.diverged else f"{result.metric} {result.validation:.3g}"

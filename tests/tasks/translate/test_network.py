@@ -8,12 +8,12 @@ import torch
 
 from twogate.data.batching import Ragged
 from twogate.data.text.vocabulary import FIRST, UNKNOWN
-from twogate.tasks.translate.network import Decoding, Network
-from twogate.tasks.translate.optimiser import Whitening
+from twogate.tasks.translate.network import Decoding, EncoderDecoder
 from twogate.tasks.translate.scoring import errors
 from twogate.tasks.translate.search import BOUNDARY
+from twogate.tasks.translate.shampoo import OneSidedShampoo
 from twogate.tasks.translate.symbols import find_unit
-from twogate.tasks.translate.trainable import TeacherForcing, TrainableNetwork
+from twogate.tasks.translate.trainable import TeacherForcing, TrainableEncoderDecoder
 from twogate.training.options import CELLS, TrainingOptions
 
 IDS = 5
@@ -24,7 +24,7 @@ TARGETS = [[2, 3], [4, 4, 2, 3], [3], [2, 2, 4], [4, 3]]
 def drawn(cell="gru", attention=True, layers=2, spread=0.3):
     """A network whose biases are random too."""
     options = TrainingOptions(cell, hidden=6, layers=layers)
-    network = TrainableNetwork(Network.draw(7, IDS, options, attention))
+    network = TrainableEncoderDecoder(EncoderDecoder.draw(7, IDS, options, attention))
     generator = torch.Generator().manual_seed(1)
     for parameter in network.requires_grad_(False).parameters():
         parameter += spread * torch.randn(parameter.shape, generator=generator)
@@ -54,8 +54,8 @@ def test_numpy_step_by_step_and_alone_equals_pytorch_on_a_padded_batch(cell, att
 def sharp(cell, attention):
     """Sure of its tokens and slow to end, so that the best outputs differ in length."""
     network = drawn(cell, attention, spread=0.8)
-    network.output.weight *= 2
-    network.output.bias[BOUNDARY] -= 2
+    network.chains["output"][2].weight *= 2
+    network.chains["output"][2].bias[BOUNDARY] -= 2
     return network
 
 
@@ -109,7 +109,7 @@ def test_batched_search_equals_a_plain_loop(cell, width):
 
 def test_the_unknown_token_is_never_written():
     network = drawn()
-    network.output.bias[UNKNOWN] = 50
+    network.chains["output"][2].bias[UNKNOWN] = 50
     outputs = network.to_network().translate(Ragged.of_tokens(SOURCES), np.full(5, 3), beam=2)
     assert all(output and min(output) >= FIRST for output in outputs)
 
@@ -131,7 +131,7 @@ def test_one_long_pair_does_not_pad_a_whole_batch():
     assert max(len(batch) * texts.lengths[batch].max() for batch in batches) < 10_000
 
 
-def test_whitening_fits_correlated_inputs_far_better_than_adam():
+def test_shampoo_fits_correlated_inputs_far_better_than_adam():
     generator = torch.Generator().manual_seed(0)
     x, truth = (torch.randn(rows, 12, generator=generator) for rows in (200, 30))
     x = x + 4 * x[:, :1]
@@ -148,7 +148,7 @@ def test_whitening_fits_correlated_inputs_far_better_than_adam():
         return loss.item()
 
     adam = min(error_after(lambda *p, lr=lr: torch.optim.Adam(p, lr)) for lr in (0.05, 0.1, 0.3))
-    assert error_after(lambda weight, bias: Whitening([weight], [bias], 0.3, 0.0)) < adam / 3
+    assert error_after(lambda weight, bias: OneSidedShampoo([weight], [bias], 0.3, 0.0)) < adam / 3
 
 
 def test_errors_count_against_the_nearest_reference():

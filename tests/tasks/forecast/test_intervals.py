@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.tasks.forecasts import train
+from tests.tasks.forecast.helpers import train
 from twogate.errors import InputError
 
 OPTIONS = {"window": 3, "horizon": 2, "epochs": 8, "lr": 0.03, "batch_size": 128}

@@ -12,12 +12,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import twogate as tg
 from tests.device.building import Built
-from tests.tasks.classify_data import CUES, probabilities, texts, train
+from tests.tasks.classify.helpers import CUES, probabilities, texts, train
 from twogate.api.streaming import stream_lines
 from twogate.errors import ConversionError, FileError, InputError
 from twogate.tasks import restore
 from twogate.tasks.classify import DEFAULTS
-from twogate.tasks.classify.network import Labelling, Network
+from twogate.tasks.classify.network import ClassifierNetwork, Labelling
 from twogate.tasks.classify.plan import Columns, split
 from twogate.tasks.classify.texts import MOST_WORDS
 
@@ -62,7 +62,9 @@ def test_every_cell_learns(cell):
 def test_the_chain_is_the_network_that_was_trained(bidirectional):
     unfitted, _, cases = read(TRAINING)
     inputs = unfitted.fitted(cases)
-    network = Network(inputs, cases, 5, replace(DEFAULTS, hidden=6, layers=2), bidirectional)
+    network = ClassifierNetwork(
+        inputs, cases, 5, replace(DEFAULTS, hidden=6, layers=2), bidirectional
+    )
     generator = torch.Generator().manual_seed(0)
     for parameter in network.parameters():
         parameter.data.normal_(0, 0.3, generator=generator)

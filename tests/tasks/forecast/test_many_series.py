@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import twogate as tg
-from tests.tasks.forecasts import refuses_or_survives_damage, train
+from tests.tasks.forecast.helpers import refuses_or_survives_damage, train
 from twogate.api.streaming import stream_lines
 from twogate.errors import ConversionError, InputError
 

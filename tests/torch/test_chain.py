@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.utils.rnn import pack_padded_sequence
 
+from tests.formats.helpers import CHAINS, MASK, input_for
 from twogate import GRU, LSTM, RNN, Chain
 from twogate.core.stages import Dense, Embedding, Scale
 from twogate.core.time_stages import Centre, Flip, Last, Pool
-from twogate.errors import InputError
-from twogate.torch.chain import TrainableChain, trainable_layer, trained_layer
+from twogate.errors import ConversionError
+from twogate.torch.chain import TrainableChain
 
 LAYERS = [
     (GRU, {"num_layers": 2}),
@@ -67,11 +69,29 @@ def test_dropout_acts_only_in_training(draw):
 @pytest.mark.parametrize(("kind", "options"), LAYERS)
 def test_a_layer_goes_there_and_back_without_touching_the_generator(kind, options, draw):
     layer, x, before = kind(3, 5, **options), draw(2, 4, 3), torch.get_rng_state()
-    again = trained_layer(trainable_layer(layer, dropout=0.5))
+    again = TrainableChain(Chain([layer]), dropout=0.5).to_chain().layers[0]
     np.testing.assert_array_equal(again(x)[0], layer(x)[0])
     assert torch.equal(torch.get_rng_state(), before)
 
 
-def test_a_stage_with_no_trainable_form_is_refused():
-    with pytest.raises(InputError, match="flip stage cannot be trained"):
-        TrainableChain(Chain([GRU(2, 3), Flip()]))
+@pytest.mark.parametrize("mask", [None, MASK])
+@pytest.mark.parametrize("name", CHAINS)
+def test_every_stage_agrees_with_numpy(name, mask):
+    chain, x = CHAINS[name], input_for(CHAINS[name])
+    module = TrainableChain(chain)
+    y = module(torch.tensor(x, dtype=None if chain.takes_tokens else torch.float32), mask=mask)
+    np.testing.assert_allclose(y.detach(), chain(x, mask=mask), atol=1e-5)
+    np.testing.assert_array_equal(module.to_chain()(x, mask=mask), chain(x, mask=mask))
+
+
+def test_packed_sequences_agree_with_padded_ones_or_are_refused(draw):
+    stages = [LSTM(3, 4, bidirectional=True), Dense(draw(2, 8), draw(2))]
+    x, lengths = draw(3, 5, 3), np.array([5, 2, 1])
+    packed = pack_padded_sequence(torch.from_numpy(x), lengths, batch_first=True)
+    steps, rows = Chain(stages), Chain(stages, last_step=True)
+    real = np.arange(5)[:, None] < lengths
+    expected = steps(x, lengths).swapaxes(0, 1)[real]
+    np.testing.assert_allclose(TrainableChain(steps)(packed).detach(), expected, atol=1e-5)
+    np.testing.assert_allclose(TrainableChain(rows)(packed).detach(), rows(x, lengths), atol=1e-5)
+    with pytest.raises(ConversionError, match="flip stage takes no packed"):
+        TrainableChain(Chain([stages[0], Flip()]))(packed)

@@ -1,4 +1,4 @@
-"""A record of the rows that a model learned from, by which to recognise them later."""
+"""Training coverage: a record of the rows that a model learned from, to detect leakage."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Seen:
+class TrainingCoverage:
     """The span of each series' dates or, without dates, checksums of runs of its values."""
 
     spans: tuple[Span, ...]
     fingerprints: tuple[int, ...]
 
     @classmethod
-    def of(cls, series: Series) -> Seen:
+    def of(cls, series: Series) -> TrainingCoverage:
         timeline = series.timeline
         if timeline.dated:
             times = timeline.times.astype(np.float64)

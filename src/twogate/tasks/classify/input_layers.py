@@ -1,4 +1,4 @@
-"""A classifier's first stage in training: word vectors or scaled channels, with their noise."""
+"""A classifier's input layer in training: word vectors or scaled channels, with augmentation."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from twogate.tasks.classify.signals import Signals
 from twogate.tasks.classify.texts import Texts, kinds_of, spelling_counts
 
 _WIDTH, _INITIAL_SPREAD = 96, 0.1  # of a word's vector
-_RUN_SIZES, _LETTERS = (3, 4, 5), 20  # runs of letters, and how far into a word they go
+_RUN_SIZES, _LETTERS = (3, 4, 5), 20  # character n-grams, and how far into a word they go
 _LEAST_SHARING, _MOST_PIECES = 3, 30_000  # the second bounds the optimiser's work at each step
 _WORD_DROP = 0.1  # times the dropout, for even the commonest word
 _OFFSET = 2.5  # times the dropout and the usual difference between sequences of one label
 
 
-class Words(nn.Module):
-    """A word's vector is a sum of pieces: its own, its kind's, and its runs of letters.
+class SubwordEmbedding(nn.Module):
+    """A word's vector is a sum of pieces, as in fastText: its own, its kind's, and its n-grams'.
 
     So related words learn from each other. The sums become the rows of a plain embedding.
     """
@@ -41,7 +41,7 @@ class Words(nn.Module):
             counts[word := folded(spelling)] += count
             usual[word] = spelling
         self._pieces, size = _pieces_of(tokens, usual, counts)
-        # Now and then a word is passed off as unseen, the more often the rarer it is.
+        # Word dropout: a word is passed off as unseen, the more often the rarer it is.
         self._kinds = np.full(FIRST + len(tokens), UNKNOWN)
         self._risks = np.zeros(FIRST + len(tokens))
         for number, token in enumerate(tokens, FIRST):
@@ -101,20 +101,20 @@ def _pieces_of(
     return Ragged.of_tokens([[UNKNOWN]] * FIRST + ids), len(pieces)
 
 
-class Channels(nn.Module):
-    """Standardises the measurements. In training it shakes each step and shifts each sequence.
+class NoisyStandardiser(nn.Module):
+    """Standardises the measurements. In training it jitters each step and shifts each sequence.
 
     Both are in proportion to what varies anyway: within a sequence, and between the sequences of
     one label. So a faint wave, or a small but steady difference of level, is not drowned.
     """
 
-    shake: Tensor
+    jitter: Tensor
     shift: Tensor
 
     def __init__(self, signals: Signals, cases: Cases, dropout: float) -> None:
         super().__init__()
         self.width, self.dropout = len(signals.names), dropout
-        centre, factor, shake, shift = np.zeros((4, self.width), np.float32)
+        centre, factor, jitter, shift = np.zeros((4, self.width), np.float32)
         factor[:] = 1
         starts, lengths = cases.steps.starts[:-1], cases.steps.lengths
         for index in range(len(signals.measurements)):
@@ -125,17 +125,17 @@ class Channels(nn.Module):
                 squares = np.add.reduceat((values - np.repeat(levels, lengths)) ** 2, starts)
                 usual = pd.Series(levels).groupby(cases.labels).transform("median")
                 factor[index] = 1 / spread
-                shake[index] = np.sqrt(np.median(squares / lengths)) / spread
+                jitter[index] = np.sqrt(np.median(squares / lengths)) / spread
                 shift[index] = 1.5 * np.median(np.abs(levels - usual)) / spread  # as if a std
         self._scale = Scale(centre, factor, np.zeros_like(centre))
-        self.register_buffer("shake", torch.from_numpy(dropout * shake), persistent=False)
+        self.register_buffer("jitter", torch.from_numpy(dropout * jitter), persistent=False)
         self.register_buffer("shift", torch.from_numpy(_OFFSET * dropout * shift), persistent=False)
 
     def forward(self, steps: Array) -> Tensor:
         x = torch.from_numpy((steps - self._scale.centre) * self._scale.factor)
-        x = x.to(self.shake.device)
+        x = x.to(self.jitter.device)
         if self.training and self.dropout:
-            x += self.shake * torch.randn_like(x) + self.shift * torch.randn_like(x[:, :1])
+            x += self.jitter * torch.randn_like(x) + self.shift * torch.randn_like(x[:, :1])
         return x
 
     def to_stage(self) -> Stage:

@@ -1,4 +1,4 @@
-"""Whitened momentum for the inner matrices, and AdamW for all other parameters."""
+"""One-sided Shampoo for the inner matrices, and AdamW for all other parameters."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,8 +14,8 @@ _TINY = 1e-30
 _STEP = 0.2  # the size of an update's entries, about AdamW's, so that one rate serves both
 
 
-class Whitening(torch.optim.AdamW):
-    """Shampoo on one side: a matrix's momentum, times the inverse root of its columns' covariance.
+class OneSidedShampoo(torch.optim.AdamW):
+    """Steps by a matrix's momentum, times the inverse root of its columns' covariance.
 
     A layer's inputs are strongly correlated, which AdamW cannot undo. Muon does, with a dozen
     matrix products a step. This takes one and a half, because it keeps the root for many steps.

@@ -1,0 +1,107 @@
+"""The life cycle of a task (prepare, build, loss, score), and the one driver that runs it."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, TypedDict
+
+from twogate.tasks.base import Scores, TaskModel
+from twogate.training.job import Job
+from twogate.training.loop import Objective, Validation, count_parameters, fit
+from twogate.training.options import TrainingOptions
+from twogate.training.recipe import Recipe
+from twogate.training.run import Network, Run
+
+_WORTH_REFITTING = 0.05  # the share of the data that was held out
+
+
+class Report(TypedDict):
+    """What every task reports, beside its own metrics."""
+
+    standing: Scores
+    cell: str
+    epochs: int
+    best_epoch: int
+    parameters: int
+    seconds: float
+
+
+class Task(ABC, Generic[Network]):
+    """One training of a task on one data set.
+
+    Its constructor is the step "prepare": it reads and splits the data, and fits the preprocessing.
+    The constructor's keyword-only arguments are the task's own options. A resumed run goes through
+    all steps again, so they must depend on the data and the options alone.
+    """
+
+    # Raise it with any change to the weights that a seed gives: a resumed run then says so.
+    method: ClassVar[int] = 1
+    recipe: ClassVar[Recipe] = Recipe()
+    options: TrainingOptions  # as given, or fitted to the data
+    patience: float = math.inf  # epochs without a lower validation error, until training stops
+
+    @abstractmethod
+    def build(self, options: TrainingOptions) -> Network:
+        """Draw an untrained network. A race asks for several sizes, so this changes nothing."""
+
+    @abstractmethod
+    def loss(self) -> Objective:
+        """The training data's batches, and the loss on one of them."""
+
+    @abstractmethod
+    def error(self, network: Network) -> float:
+        """The validation error that chooses the best epoch."""
+
+    @abstractmethod
+    def score(self, network: Network) -> Scores:
+        """That error for the best network, beside its training error and a trivial answer's."""
+
+    def calibrate(self, network: Network, job: Job) -> None:
+        """Fit what needs the network's errors on held-out data, such as a temperature."""
+
+    @abstractmethod
+    def metrics(self, network: Network) -> dict[str, Any]:
+        """The task's own part of the report, measured before any refit."""
+
+    def prepare_refit(self, run: Run[Network]) -> int:
+        """Take all data as training data, and return the epochs for a new network; 0 for none."""
+        return 0
+
+    @abstractmethod
+    def finish(self, network: Network) -> TaskModel:
+        """Make the model. What its report already holds is kept over the driver's entries."""
+
+
+def train(prepare: Callable[[], Task[Network]], job: Job, refit: bool = True) -> TaskModel:
+    """Prepare a task, fit it, score it, refit it on all data, and report."""
+    started, task = time.perf_counter(), prepare()
+    options, validation = task.options, Validation(task.error, task.patience)
+    run = fit(task.build(options), task.loss(), options, job, validation, task.recipe)
+    network = run.best
+    task.calibrate(network, job)
+    scores, metrics = task.score(network), task.metrics(network)
+    if refit and (epochs := task.prepare_refit(run)):
+        again = replace(options, epochs=epochs)
+        network = fit(
+            task.build(again), task.loss(), again, job, None, task.recipe, "Refitting"
+        ).best
+    model = task.finish(network)
+    report = Report(
+        standing=scores,
+        cell=options.cell,
+        epochs=run.epochs,
+        best_epoch=run.best_epoch,
+        parameters=count_parameters(network),
+        seconds=round(time.perf_counter() - started, 1),
+    )
+    model.report.update(metrics | dict(report) | model.report)
+    return model
+
+
+def worth_refitting(training: int, everything: int) -> bool:
+    """Whether enough of the examples were held out to train again for their sake."""
+    return training <= (1 - _WORTH_REFITTING) * everything
