@@ -61,8 +61,8 @@ class OnnxSource(Source):
         sizes = (size for shape, _ in self.inputs.values() for size in shape or ())
         if not all(isinstance(x, str | int) for x in (*self.inputs, *self.outputs, *sizes)):
             raise ConversionError("the name of an input, an output or a size is not UTF-8")
-        if not self.outputs:
-            raise ConversionError("it has no outputs")
+        if not self.outputs or "" in self.outputs:
+            raise ConversionError("it has no outputs, or one without a name")
         listed = (entry.value for entry in model.metadata_props if entry.key == STATEFUL)
         self.stateful = frozenset(next(listed, "").splitlines())
         self.notes = [
