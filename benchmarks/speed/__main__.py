@@ -18,7 +18,7 @@ def describe_machine() -> str:
     cpu = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     peak = fma_peak() / 1e9
     peers = ", ".join(
-        f"{name} {version(name)}" for name in ("torch", "jax", "onnxruntime", "openvino")
+        f"{name} {version(name)}" for name in ("torch", "jax", "onnxruntime", "openvino", "tract")
     )
     return (
         f"Measured on {cpu.get('model name')} (family {cpu.get('cpu family')}, model "

@@ -17,6 +17,11 @@ from benchmarks.speed.problem import Problem
 from benchmarks.speed.timing import Work, fastest
 
 OURS = "twogate"
+OPENVINO_SETTINGS = {
+    "INFERENCE_PRECISION_HINT": "f32",
+    "PERFORMANCE_HINT": "LATENCY",
+    "ENABLE_CPU_PINNING": False,  # it would pin the other contenders' thread too
+}
 ONNX_GATES = {"GRU": (1, 0, 2), "LSTM": (0, 3, 1, 2)}
 OPENVINO_GATES = {"GRU": (1, 0, 2), "LSTM": (1, 0, 2, 3)}
 
@@ -86,12 +91,7 @@ def _openvino_model(problem: Problem) -> openvino.Model:
 
 def _openvino(problem: Problem, threads: int) -> Work:
     core = openvino.Core()
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-        "ENABLE_CPU_PINNING": False,  # it would pin the other contenders' thread too
-    }
+    settings = OPENVINO_SETTINGS | {"INFERENCE_NUM_THREADS": threads}
 
     def variant(model: openvino.Model, x: np.ndarray, batch_first: bool) -> Work:
         request = core.compile_model(model, "CPU", settings).create_infer_request()

@@ -62,7 +62,9 @@ def write_docs(tables: Mapping[str, Table], machine: str) -> None:
         page.write_text(
             re.sub(
                 r"(<!-- bench: (\w+) -->\n).*?(<!-- end -->)",
-                lambda match: f"{match[1]}{blocks[match[2]]}\n{match[3]}",
+                lambda match: (
+                    f"{match[1]}{blocks[match[2]]}\n{match[3]}" if match[2] in blocks else match[0]
+                ),
                 page.read_text(encoding="utf-8"),
                 flags=re.DOTALL,
             ),

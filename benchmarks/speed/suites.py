@@ -13,6 +13,7 @@ SUITES = {
     "lstm_training": ("peers", "lstm_training", False),
     "sweep": ("peers", "sweep", False),
     "stream_step": ("peers", "stream_step", False),
+    "networks": ("networks", "networks", False),
     "gru_cell": ("peers", "gru_cell", False),
     "variants": ("options", "variants", False),
     "hard_inputs": ("options", "hard_inputs", False),

@@ -1,4 +1,4 @@
-"""A network for every cell and stage that can run forward in time, with random biases."""
+"""A network for every cell and stage, with random biases."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from twogate.core.stages import (
     Merge,
     Scale,
 )
-from twogate.core.time_stages import Centre, Flatten, Last, Pool, Recurrence
+from twogate.core.time_stages import Centre, Flatten, Flip, Last, Pool, Recurrence
 
 
 def normal(*shape, seed=0):
@@ -91,6 +91,22 @@ WINDOWS = {
     ],
     "token_window": [Embedding(normal(6, 2), mask_zero=True), tg.GRU(2, 3), Flatten(4, 3)],
 }
+FIXED_LENGTHS = {
+    "bidirectional": [tg.GRU(3, 4, bidirectional=True, num_layers=2), dense(8, 3)],
+    "wide_ends": [tg.Chain([tg.LSTM(2, 37, bidirectional=True), dense(74, 2)], last_step=True)],
+    "reversed": [tg.RNN(2, 5, reverse=True), Flip(), Centre(normal(5)), tg.GRU(5, 3), Pool("max")],
+    "masked_both_ways": [
+        Embedding(normal(7, 4), mask_zero=True),
+        tg.GRU(4, 3, bidirectional=True, reset_after=False),
+        Sum([[Hold(3), Unmask(), Pool("mean")], [Last(3)], [Flip(with_mask=False), Last()]]),
+    ],
+    "masked_projection": [
+        Masking(),
+        tg.LSTM(2, 6, bidirectional=True, proj_size=2),
+        Merge("sum", 2),
+    ],
+}
+FIXED_LENGTHS = {name: tg.Chain(stages) for name, stages in FIXED_LENGTHS.items()}
 STREAMS = {name: tg.Chain(stages) for name, stages in STREAMS.items()}
 WINDOWS = {name: tg.Chain(stages) for name, stages in WINDOWS.items()}
 

@@ -8,7 +8,7 @@ import pytest
 
 import twogate as tg
 from tests.device.building import STRICT, run
-from tests.device.networks import STREAMS, WINDOWS, dense, normal
+from tests.device.networks import FIXED_LENGTHS, STREAMS, WINDOWS, dense, normal
 from twogate.api.device import export_c
 from twogate.api.subjects import subject_of
 from twogate.core.branches import walk
@@ -28,7 +28,7 @@ def test_a_gru_and_a_dense_layer_need_no_heap_library_or_mutable_global(tmp_path
     # Nothing in the interface or the sizes depends on a sequence's length.
     assert report.multiply_adds == 3 * 64 * (128 + 64) + 64 * 10
     assert report.state_bytes == 4 * 64
-    assert report.flash_bytes == 4 * (3 * 64 * (128 + 64 + 2) + 16 * (64 + 1))
+    assert report.flash_bytes == 4 * (3 * 64 * (128 + 64 + 2) + 16 * 64 + 10)
     frames = re.findall(r"\t(\d+)\t", (tmp_path / "net.su").read_text())
     assert max(map(int, frames)) < report.stack_bytes + 512
     assert report.check.steps == 10_000
@@ -130,10 +130,10 @@ def test_refusals_give_the_reason(model, reason, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_every_kind_of_stage_is_tested_or_refused():
-    chains = (STREAMS | WINDOWS).values()
+def test_every_kind_of_stage_is_tested():
+    chains = (STREAMS | WINDOWS | FIXED_LENGTHS).values()
     exported = {stage.kind for chain in chains for stage in walk(chain.stages)}
-    assert set(STAGE_CLASSES) - exported == {"flip"}
+    assert set(STAGE_CLASSES) == exported
 
 
 def test_the_report_says_when_a_sequence_needs_a_reset(tmp_path):

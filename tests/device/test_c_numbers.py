@@ -5,18 +5,20 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import twogate as tg
-from tests.device.building import Built, run
-from tests.device.networks import STREAMS, WINDOWS, dense, inputs_for, normal, outputs_so_far
+from tests.device.building import COMPILERS, Built, run
+from tests.device.networks import (
+    FIXED_LENGTHS,
+    STREAMS,
+    WINDOWS,
+    dense,
+    inputs_for,
+    normal,
+    outputs_so_far,
+)
 from twogate.api.device import export_c
 from twogate.core.stages import FUNCTIONS, Activation, Dense
 from twogate.core.time_stages import Pool
 from twogate.errors import ConversionError
-
-COMPILERS = {
-    "gcc": ("gcc", "-O2"),
-    "clang_native": ("clang", "-O3", "-march=native"),
-    "plain_c99": ("gcc", "-O1", "-DTWOGATE_LANES=1"),
-}
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
@@ -31,6 +33,18 @@ def test_every_stage_matches_the_whole_run(name, compiler, tmp_path):
         x = inputs_for(chain, 200)
         y = np.vstack([built.step(x[0]), built.process(x[1:8]), built.process(x[8:])])
         assert_allclose(y, outputs_so_far(chain, x), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("steps", "compiler"), [(1, "gcc"), (11, "plain_c99"), (40, "clang_native")]
+)
+@pytest.mark.parametrize("name", FIXED_LENGTHS)
+def test_what_looks_ahead_exports_over_a_fixed_length(name, steps, compiler, tmp_path):
+    chain = FIXED_LENGTHS[name]
+    x = inputs_for(chain, 20, steps)
+    built = Built(chain, tmp_path, COMPILERS[compiler], shapes={"x": x[:1].shape})
+    assert built.report.window == steps
+    assert_allclose(built.predict(x), chain(x).reshape(20, -1), rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,21 @@ FIRMWARE = Path(__file__).with_name("cortex_m4")
 CORE = ["-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
 
 
+def run_on_cortex_m4(folder, *flags):
+    """Run net.c from x.bin to y.bin."""
+    # Only the C library is linked, for memcpy and memset: neither libm nor libgcc's doubles.
+    run(
+        *("arm-none-eabi-gcc", *CORE, *flags, "-std=c99", *STRICT, "-I.", "-nostdlib"),
+        *("-T", FIRMWARE / "board.ld", FIRMWARE / "main.c", "net.c", "-lc", "-o", "net.elf"),
+        cwd=folder,
+    )
+    run(
+        *("qemu-system-arm", "-machine", "mps2-an386", "-nodefaults", "-display", "none"),
+        *("-semihosting", "-kernel", "net.elf"),
+        cwd=folder,
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "int8", "level"),
     [
@@ -32,17 +47,8 @@ def test_outputs_match_on_the_core(name, int8, level, tmp_path):
     export_c(chain, tmp_path / "net.c", int8=int8, check=False)
     x = inputs_for(chain, 50, chain.window) if chain.window else inputs_for(chain, 300)
     x.astype("<i4" if chain.takes_tokens else "<f4").tofile(tmp_path / "x.bin")
-    # Only the C library is linked, for memcpy and memset: neither libm nor libgcc's doubles.
-    run(
-        *("arm-none-eabi-gcc", *CORE, level, "-std=c99", *STRICT, "-I.", "-nostdlib"),
-        f"-DINPUT_TYPE={'int32_t' if chain.takes_tokens else 'float'}",
-        *("-T", FIRMWARE / "board.ld", FIRMWARE / "main.c", "net.c", "-lc", "-o", "net.elf"),
-        cwd=tmp_path,
-    )
-    run(
-        *("qemu-system-arm", "-machine", "mps2-an386", "-nodefaults", "-display", "none"),
-        *("-semihosting", "-kernel", "net.elf"),
-        cwd=tmp_path,
+    run_on_cortex_m4(
+        tmp_path, level, f"-DINPUT_TYPE={'int32_t' if chain.takes_tokens else 'float'}"
     )
     reference = as_int8(chain) if int8 else chain
     expected = reference(x) if chain.window else outputs_so_far(reference, x)

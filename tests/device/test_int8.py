@@ -91,7 +91,8 @@ def test_a_trained_classifier_loses_at_most_one_point(tmp_path):
         ({"sample": np.zeros((0, 9))}, InputError, "at least 1"),
         ({"sample": "absent.npy"}, FileError, "absent.npy"),
         ({"sample": __file__}, FileError, "as a .npy array"),
-        ({"sample": normal(5, 9), "int8": False}, InputError, "Add --int8"),
+        ({"sample": normal(5, 4), "int8": False}, InputError, r"\(time, 9\)"),
+        ({"sample": {"a": normal(5, 9), "b": normal(5, 9)}}, InputError, "has one input"),
         ({"data": "table.csv"}, InputError, "trained task"),
     ],
 )
