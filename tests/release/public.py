@@ -15,7 +15,7 @@ import twogate as tg
 import twogate.errors
 import twogate.torch
 from tests.release.stored import FOLDER
-from twogate.api.training import task_class
+from twogate.api.training import own_defaults
 from twogate.cli.app import build_app
 from twogate.tasks import TASKS
 
@@ -78,9 +78,7 @@ def interface():
     for name, thing in _objects():
         yield from _members(f"<{name}>", thing)
     for task in TASKS:
-        for parameter in inspect.signature(task_class(task)).parameters.values():
-            if parameter.kind is parameter.KEYWORD_ONLY:
-                yield f"twogate.train({task!r}, {parameter.name}=)"
+        yield from (f"twogate.train({task!r}, {name}=)" for name in own_defaults(task))
     yield from _commands("$ twogate", typer.main.get_command(build_app()))
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from twogate._extras import require
 from twogate._files import StrPath, check_writable, write_bytes, writing
-from twogate.api.training import identity_of, split_options, task_class
+from twogate.api.training import identity_of, prepare, split_options
 from twogate.core.engine import num_threads
 from twogate.errors import InputError
 from twogate.lab.race import CELLS, OWN_BATCHES, PROBLEMS, cell_specs
@@ -130,7 +130,7 @@ def _on_task(task: str, data: "Source | None", given: Json) -> _Race:
         if isinstance(table, str | os.PathLike) and Path(table).is_fifo():
             raise InputError(f"Every run reads {table} again, so it cannot be a pipe. Save it.")
     benchmark = TaskBenchmark(
-        partial(task_class(task), data, **own), partial(identity_of, task, data, own=own)
+        partial(prepare, task, data, own=own), partial(identity_of, task, data, own=own)
     )
     shown = ("epochs", "batch_size", "dropout", *_ON_ARRAYS)
     return _Race(benchmark, options, {name: getattr(options, name) for name in shown})

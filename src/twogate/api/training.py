@@ -2,10 +2,10 @@
 
 import hashlib
 import importlib
-import inspect
 import json
 import os
 from dataclasses import asdict, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ from twogate.training.options import TrainingOptions
 
 if TYPE_CHECKING:
     from twogate.data.tables import Source
+    from twogate.tasks.lifecycle import Task
 
 
 def train(
@@ -71,7 +72,7 @@ def train(
         log=None if log is None else Path(log),
         tensorboard=None if tensorboard is None else Path(tensorboard),
     ) as job:
-        model = lifecycle.train(lambda: task_class(task)(data, chosen, **own), job)
+        model = lifecycle.train(partial(prepare, task, data, chosen, own), job)
         if output is not None and job.group.is_main:
             save(model, output)
     return model
@@ -84,7 +85,7 @@ def split_options(task: str, options: dict[str, Any]) -> tuple[TrainingOptions, 
     shared = [field.name for field in fields(TrainingOptions)]
     given = {name: value for name, value in options.items() if value is not None}
     chosen = replace(defaults_of(task), **{n: given.pop(n) for n in shared if n in given})
-    own = [*_own_defaults(task)]
+    own = [*own_defaults(task)]
     if unknown := options.keys() - {*own, *shared}:
         raise InputError(
             f"The {task} task has no option {min(unknown)!r}. "
@@ -102,7 +103,7 @@ def identity_of(
     # As the command line spells them, so that a run begun there resumes in Python.
     spelled = {
         name: ",".join(np.ravel(value).astype(str))
-        for name, value in (_own_defaults(task) | own).items()
+        for name, value in (own_defaults(task) | own).items()
         if value is not None and name not in tables
     }
     identity = {"task": task} | asdict(options) | spelled | digests
@@ -133,15 +134,21 @@ def demo(output: StrPath, *, seed: int = 0, progress: bool = True) -> dict[str, 
     return run(output, report, seed, progress)
 
 
-def task_class(task: str) -> Any:
-    """The task's `lifecycle.Task`, which is made from the data, the options and its own ones."""
+def task_class(task: str) -> "type[Task[Any]]":
     require("torch", "Training")
-    return importlib.import_module(f"twogate.tasks.{task}.training").Task
+    found: type[Task[Any]] = importlib.import_module(f"twogate.tasks.{task}.training").Task
+    return found
 
 
-def _own_defaults(task: str) -> dict[str, Any]:
-    parameters = inspect.signature(task_class(task)).parameters.values()
-    return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+def prepare(
+    task: str, data: "Source", options: TrainingOptions, own: dict[str, Any]
+) -> "Task[Any]":
+    kind = task_class(task)
+    return kind(data, options, kind.own_options(**own))
+
+
+def own_defaults(task: str) -> dict[str, Any]:
+    return dict(vars(task_class(task).own_options()))
 
 
 def _digest(table: object) -> str:

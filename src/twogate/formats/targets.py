@@ -13,6 +13,7 @@ from twogate.core.time_stages import Last, Recurrence
 from twogate.errors import ConversionError, InputError
 from twogate.formats import native, rewrites, rtneural, torch_writer
 from twogate.formats.rewrites import Network
+from twogate.formats.torch_modules import arguments_of
 
 _MOST_TRIED = 2**24  # weights that are written in another format, just to suggest it
 TARGETS = {
@@ -124,6 +125,6 @@ def torch_usage(network: Network) -> str:
     layer = rewrites.as_layer(network)
     if not isinstance(layer, Recurrent):
         return "It is the state dict of twogate.to_torch(twogate.load(FILE)), by stage number."
-    arguments = "".join(f", {k}={v!r}" for k, v in torch_writer.arguments_of(layer).items())
+    arguments = "".join(f", {k}={v!r}" for k, v in arguments_of(layer).items())
     sizes = f"{layer.input_size}, {layer.hidden_size}"
     return f"It is the state dict of torch.nn.{type(layer).__name__}({sizes}{arguments})."

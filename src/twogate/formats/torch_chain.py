@@ -9,8 +9,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
 from twogate.formats import native
-from twogate.formats.torch_modules import array_of
-from twogate.formats.torch_writer import layer_module
+from twogate.formats.torch_modules import array_of, layer_module
 from twogate.torch.chain import TrainableChain
 from twogate.torch.stages import Signal, zeroed
 

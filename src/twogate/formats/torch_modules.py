@@ -1,4 +1,4 @@
-"""Live PyTorch modules, read as layers and stages."""
+"""Live PyTorch modules, read as layers and stages, and torch.nn's own made from a layer."""
 
 import sys
 from typing import Any
@@ -87,6 +87,33 @@ def stages_of(module: Any) -> list[Stage]:
         "Embedding, Linear, activation and recurrent modules that its forward calls, in order: "
         f"twogate.Chain([{f'model.{inner[0]}' if inner else 'gru'}, ...]). Or {_WHOLE}."
     )
+
+
+def arguments_of(layer: Recurrent) -> dict[str, Any]:
+    """What torch.nn's class of the same name takes, beyond the two sizes and its defaults."""
+    arguments = {
+        "num_layers": layer.num_layers if layer.num_layers > 1 else None,
+        "nonlinearity": "relu" if layer.activation == "relu" else None,
+        "bias": None if layer.bias else False,
+        "batch_first": True,
+        "bidirectional": layer.bidirectional or None,
+        "proj_size": getattr(layer, "proj_size", 0) or None,
+    }
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def layer_module(layer: Recurrent) -> Any:
+    torch = require("torch", "Converting to PyTorch")
+    state = {k: torch.from_numpy(v) for k, v in layer.state_dict().items() if k != DESCRIPTION_KEY}
+    with torch.random.fork_rng(devices=[]):  # the drawn weights are replaced at once
+        module = getattr(torch.nn, type(layer).__name__)(
+            layer.input_size,
+            layer.hidden_size,
+            dtype=state["weight_ih_l0"].dtype,
+            **arguments_of(layer),
+        )
+    module.load_state_dict(state)
+    return module
 
 
 def is_recurrent(module: Any) -> bool:

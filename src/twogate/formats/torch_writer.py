@@ -14,6 +14,7 @@ from twogate.core.stages import Stage
 from twogate.core.time_stages import Recurrence
 from twogate.errors import ConversionError
 from twogate.formats import native, rewrites
+from twogate.formats.torch_modules import layer_module
 
 
 def check(network: rewrites.Network) -> None:
@@ -26,33 +27,6 @@ def check(network: rewrites.Network) -> None:
             raise ConversionError("torch.nn's RNN has tanh or relu, and this one is linear")
     if isinstance(network, Recurrent) and network.reverse:
         raise ConversionError("torch.nn has no layer that runs in reverse alone")
-
-
-def arguments_of(layer: Recurrent) -> dict[str, Any]:
-    """What torch.nn's class of the same name takes, beyond the two sizes and its defaults."""
-    arguments = {
-        "num_layers": layer.num_layers if layer.num_layers > 1 else None,
-        "nonlinearity": "relu" if layer.activation == "relu" else None,
-        "bias": None if layer.bias else False,
-        "batch_first": True,
-        "bidirectional": layer.bidirectional or None,
-        "proj_size": getattr(layer, "proj_size", 0) or None,
-    }
-    return {name: value for name, value in arguments.items() if value is not None}
-
-
-def layer_module(layer: Recurrent) -> Any:
-    torch = require("torch", "Converting to PyTorch")
-    state = {k: torch.from_numpy(v) for k, v in layer.state_dict().items() if k != DESCRIPTION_KEY}
-    with torch.random.fork_rng(devices=[]):  # the drawn weights are replaced at once
-        module = getattr(torch.nn, type(layer).__name__)(
-            layer.input_size,
-            layer.hidden_size,
-            dtype=state["weight_ih_l0"].dtype,
-            **arguments_of(layer),
-        )
-    module.load_state_dict(state)
-    return module
 
 
 def to_module(network: rewrites.Network) -> Any:

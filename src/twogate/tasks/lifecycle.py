@@ -9,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypedDict
 
+from twogate.data.tables import Source
 from twogate.tasks.base import Scores, TaskModel
 from twogate.training.job import Job
 from twogate.training.loop import Objective, Validation, count_parameters, fit
 from twogate.training.options import TrainingOptions
 from twogate.training.recipe import Recipe
-from twogate.training.run import Network, Run
+from twogate.training.run import NetworkT, Run
 
 _WORTH_REFITTING = 0.05  # the share of the data that was held out
 
@@ -30,14 +31,13 @@ class Report(TypedDict):
     seconds: float
 
 
-class Task(ABC, Generic[Network]):
+class Task(ABC, Generic[NetworkT]):
     """One training of a task on one data set.
 
-    Its constructor is the step "prepare": it reads and splits the data, and fits the preprocessing.
-    The constructor's keyword-only arguments are the task's own options. A resumed run goes through
-    all steps again, so they must depend on the data and the options alone.
+    A resumed run goes through all steps again, so they must depend on the data and options alone.
     """
 
+    own_options: ClassVar[type[Any]]  # a dataclass, whose fields `train` takes as keywords
     # Raise it with any change to the weights that a seed gives: a resumed run then says so.
     method: ClassVar[int] = 1
     recipe: ClassVar[Recipe] = Recipe()
@@ -45,7 +45,11 @@ class Task(ABC, Generic[Network]):
     patience: float = math.inf  # epochs without a lower validation error, until training stops
 
     @abstractmethod
-    def build(self, options: TrainingOptions) -> Network:
+    def __init__(self, data: Source, options: TrainingOptions, own: Any) -> None:
+        """Prepare: read and split the data, and fit the preprocessing."""
+
+    @abstractmethod
+    def build(self, options: TrainingOptions) -> NetworkT:
         """Draw an untrained network. A race asks for several sizes, so this changes nothing."""
 
     @abstractmethod
@@ -53,30 +57,30 @@ class Task(ABC, Generic[Network]):
         """The training data's batches, and the loss on one of them."""
 
     @abstractmethod
-    def error(self, network: Network) -> float:
+    def error(self, network: NetworkT) -> float:
         """The validation error that chooses the best epoch."""
 
     @abstractmethod
-    def score(self, network: Network) -> Scores:
+    def score(self, network: NetworkT) -> Scores:
         """That error for the best network, beside its training error and a trivial answer's."""
 
-    def calibrate(self, network: Network, job: Job) -> None:
+    def calibrate(self, network: NetworkT, job: Job) -> None:
         """Fit what needs the network's errors on held-out data, such as a temperature."""
 
     @abstractmethod
-    def metrics(self, network: Network) -> dict[str, Any]:
+    def metrics(self, network: NetworkT) -> dict[str, Any]:
         """The task's own part of the report, measured before any refit."""
 
-    def prepare_refit(self, run: Run[Network]) -> int:
+    def prepare_refit(self, run: Run[NetworkT]) -> int:
         """Take all data as training data, and return the epochs for a new network; 0 for none."""
         return 0
 
     @abstractmethod
-    def finish(self, network: Network) -> TaskModel:
+    def finish(self, network: NetworkT) -> TaskModel:
         """Make the model. What its report already holds is kept over the driver's entries."""
 
 
-def train(prepare: Callable[[], Task[Network]], job: Job, refit: bool = True) -> TaskModel:
+def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -> TaskModel:
     """Prepare a task, fit it, score it, refit it on all data, and report."""
     started, task = time.perf_counter(), prepare()
     options, validation = task.options, Validation(task.error, task.patience)

@@ -19,7 +19,7 @@ from twogate.training.job import Job
 from twogate.training.options import TrainingOptions
 from twogate.training.progress import Progress
 from twogate.training.recipe import Recipe
-from twogate.training.run import Network, Run, named_tensors
+from twogate.training.run import NetworkT, Run, named_tensors
 
 _EXPLOSION = 1000.0  # times the first losses; nothing recovers from an epoch that averages more
 _CLIP_EPSILON = 1e-6  # which PyTorch adds to a norm before it divides by it
@@ -56,23 +56,23 @@ class Objective(Protocol):
 
 
 @dataclass(frozen=True)
-class Validation(Generic[Network]):
+class Validation(Generic[NetworkT]):
     """When to stop: after `patience` epochs in which `error` has found no new low."""
 
-    error: Callable[[Network], float]
+    error: Callable[[NetworkT], float]
     patience: float = math.inf
 
 
 def fit(
-    network: Network,
+    network: NetworkT,
     objective: Objective,
     options: TrainingOptions,
     job: Job,
-    validation: Validation[Network] | None = None,
+    validation: Validation[NetworkT] | None = None,
     recipe: Recipe = _PLAIN,
     phase: str = "Training",
     callbacks: Sequence[Callback] = (),
-) -> Run[Network]:
+) -> Run[NetworkT]:
     """Train `network` for at most `options.epochs`; the result's `best` has the weights to keep.
 
     Without `validation`, the last epoch is the best. A task may fit several networks in turn. To
@@ -115,13 +115,13 @@ def find_device(name: str) -> torch.device:
 
 
 @dataclass
-class _Loop(Generic[Network]):
-    run: Run[Network]
+class _Loop(Generic[NetworkT]):
+    run: Run[NetworkT]
     objective: Objective
     options: TrainingOptions
     group: ProcessGroup
     callbacks: Sequence[Callback]
-    validation: Validation[Network] | None
+    validation: Validation[NetworkT] | None
     recipe: Recipe
     device: torch.device
 
@@ -156,7 +156,7 @@ class _Loop(Generic[Network]):
                 callback.end_epoch(run)
 
     @property
-    def _kept(self) -> Network:
+    def _kept(self) -> NetworkT:
         return self.run.averaged if self.recipe.average_epochs else self.run.network
 
     def _epoch(self) -> float | None:

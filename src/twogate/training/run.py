@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-Network = TypeVar("Network", bound=nn.Module)
+NetworkT = TypeVar("NetworkT", bound=nn.Module)
 
 _COPIES = ("network", "averaged", "best")
 
@@ -29,12 +29,12 @@ class History:
 
 
 @dataclass
-class Run(Generic[Network]):
+class Run(Generic[NetworkT]):
     phase: str  # such as "Training" or "Refitting"
     planned_epochs: int
-    network: Network
-    averaged: Network  # the EMA of `network`; if the recipe has one, it is validated and kept
-    best: Network
+    network: NetworkT
+    averaged: NetworkT  # the EMA of `network`; if the recipe has one, it is validated and kept
+    best: NetworkT
     optimiser: torch.optim.Optimizer
     history: History = field(default_factory=History)
     stopped: bool = False  # by a callback

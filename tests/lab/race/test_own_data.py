@@ -1,6 +1,5 @@
 """Races on the user's own batches and files."""
 
-import functools
 import json
 import os
 from itertools import repeat
@@ -192,7 +191,7 @@ def test_sizes_are_matched_on_one_reading_of_the_data(monkeypatch):
     def noting(*arguments, **options):
         readings.append(prepare(*arguments, **options))
 
-    monkeypatch.setattr(tag.Task, "__init__", functools.wraps(prepare)(noting))
+    monkeypatch.setattr(tag.Task, "__init__", noting)
     tg.race("tag", table, cells="gru:9,lstm:match,rnn:match", epochs=1, **own | QUIET)
     assert len(readings) == 1 + 3  # and one for each run
 

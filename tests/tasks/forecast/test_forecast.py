@@ -6,13 +6,12 @@ import pytest
 
 import twogate as tg
 from tests.tasks.forecast.helpers import refuses_or_survives_damage, train
-from twogate.api.training import split_options
+from twogate.api.training import prepare, split_options
 from twogate.data.series.windows import Windows
 from twogate.errors import FileError, InputError
 from twogate.tasks import lifecycle, restore
 from twogate.tasks.forecast.linear import Regression
 from twogate.tasks.forecast.rules import Linear
-from twogate.tasks.forecast.training import Task
 from twogate.training.job import Job
 
 
@@ -127,9 +126,8 @@ def test_a_fixed_budget_neither_stops_early_nor_refits_and_the_standing_is_the_l
     records, frame = [], daily(2000)[["y"]]
     options, _ = split_options("forecast", {"hidden": 4, "epochs": 12, "lr": 0.1})
     job = Job(listeners=[records.append])
-    model = lifecycle.train(
-        lambda: Task(frame, options, target="y", window=7, horizon=1), job, refit=False
-    )
+    own = {"target": "y", "window": 7, "horizon": 1}
+    model = lifecycle.train(lambda: prepare("forecast", frame, options, own), job, refit=False)
     report, standing = model.report, model.report["standing"]
     assert [record["phase"] for record in records] == ["training"] * 12
     assert (report["cell"], report["parameters"]) == ("gru", 3 * 4 * (1 + 4 + 2) + 4 + 1)

@@ -10,9 +10,8 @@ import pandas as pd
 import pytest
 
 import twogate as tg
-from twogate.data.text.pairs import read_pairs
 from twogate.tasks import restore
-from twogate.tasks.translate.plan import make_plan
+from twogate.tasks.translate.plan import Options, make_plan
 
 SOUNDS = {"A": "AH", "L": "L", "N": "N", "U": "UW", "X": "K S", "0": "Z IH", "7": "S EH"}
 TINY = {"hidden": 4, "layers": 1, "epochs": 1, "batch_size": 200, "progress": False}
@@ -109,7 +108,7 @@ def test_neither_sources_nor_predictions_become_formulas(cli, tmp_path):
 
 def test_references_stay_together_and_row_order_does_not_move_the_split():
     data = pd.concat([lexicon(200), lexicon(200).assign(sounds="AH")])
-    plans = [make_plan(read_pairs(d), None, (None, None), True, 0) for d in (data, data[::-1])]
+    plans = [make_plan(d, Options(), 0) for d in (data, data[::-1])]
     held_out = plans[0].validation
     assert len(held_out) == data["word"].nunique() // 10
     assert not held_out.keys() & plans[0].training.keys()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
 
 import numpy as np
@@ -32,14 +32,14 @@ _HELD_OUT, _MOST_HELD_OUT = 0.1, 5_000
 class Columns:
     """The options that say where things are in the data."""
 
-    label: str | None
-    text: str | None
-    id: str | None
-    time: Names | None
-    features: Names | None
-    missing: str | float | Sequence[str | float] | None
-    sheet: str | None
-    decimal: str | None
+    label: str | None = None
+    text: str | None = None
+    id: str | None = None
+    time: Names | None = None
+    features: Names | None = None
+    missing: str | float | Sequence[str | float] | None = None
+    sheet: str | None = None
+    decimal: str | None = None
 
     def read(self, data: Source) -> tuple[Texts | Signals, Labels, Cases]:
         """Read the labelled cases, in an order that does not depend on that of the rows."""
@@ -66,7 +66,8 @@ class Columns:
 
     def _read(self, data: Source) -> tuple[Texts | Signals, Cases]:
         if is_ts_file(data):
-            self._refuse(list(vars(self)), "is for tables, and a .ts file describes itself")
+            names = [field.name for field in fields(Columns)]
+            self._refuse(names, "is for tables, and a .ts file describes itself")
             return Signals.of_ts_file(str(data))
         if self.label is None or (self.text is None) == (self.id is None):
             raise InputError(
@@ -95,6 +96,18 @@ class Columns:
     def _refuse(self, options: Sequence[str], reason: str) -> None:
         if given := [option for option in options if getattr(self, option) is not None]:
             raise InputError(f"--{given[0]} {reason}. Leave it out.")
+
+
+@dataclass(frozen=True)
+class Options(Columns):
+    """The task's own options, as `train` takes them."""
+
+    bidirectional: bool = False
+    validation: Source | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.bidirectional, bool):
+            raise InputError(f"bidirectional must be True or False; got {self.bidirectional!r}.")
 
 
 def _columns(table: Table, names: Names | None) -> list[str] | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,13 @@ from twogate.core.branches import weight_count
 from twogate.core.chain import Chain
 from twogate.data.batching import evenly_spread
 from twogate.data.tables import Source
-from twogate.errors import InputError
 from twogate.formats.c.precision import int8_record
 from twogate.tasks import lifecycle
 from twogate.tasks.base import Scores
 from twogate.tasks.classify.cases import Cases
 from twogate.tasks.classify.model import Classifier, probabilities_of
 from twogate.tasks.classify.network import ClassifierNetwork, Labelling
-from twogate.tasks.classify.plan import Columns, Names, split
+from twogate.tasks.classify.plan import Options, split
 from twogate.tasks.classify.texts import Texts
 from twogate.training.job import Job
 from twogate.training.options import TrainingOptions
@@ -36,40 +34,24 @@ _TINY = 1e-30
 class Task(lifecycle.Task[ClassifierNetwork]):
     """Learns the labels of texts, of the sequences in a long table, or of those in a .ts file."""
 
+    own_options = Options
     recipe = Recipe(weight_decay=0.25, betas=(0.9, 0.99), warmup=0.05, decay=0.7)
 
-    def __init__(
-        self,
-        data: Source,
-        options: TrainingOptions,
-        *,
-        label: str | None = None,
-        text: str | None = None,
-        id: str | None = None,
-        time: Names | None = None,
-        features: Names | None = None,
-        missing: str | float | Sequence[str | float] | None = None,
-        bidirectional: bool = False,
-        validation: Source | None = None,
-        sheet: str | None = None,
-        decimal: str | None = None,
-    ) -> None:
-        if not isinstance(bidirectional, bool):
-            raise InputError(f"bidirectional must be True or False; got {bidirectional!r}.")
-        unfitted, labels, cases = Columns(
-            label, text, id, time, features, missing, sheet, decimal
-        ).read(data)
-        if validation is None:
+    def __init__(self, data: Source, options: TrainingOptions, own: Options) -> None:
+        unfitted, labels, cases = own.read(data)
+        if own.validation is None:
             training, held_out = split(cases, options.seed)
         else:
             training = cases
-            held_out = unfitted.read(validation, labels.column, None, cases.table.sheet, decimal)
+            held_out = unfitted.read(
+                own.validation, labels.column, None, cases.table.sheet, own.decimal
+            )
             held_out = held_out.labelled()
             labels.check(held_out)
         for table in (cases.table, held_out.table):
             table.log_notes()
 
-        self.options, self.bidirectional = options, bidirectional
+        self.options, self.bidirectional = options, own.bidirectional
         self.patience = max(_PATIENCE, options.epochs // 3)  # gains come late, as the rate falls
         self.unfitted, self.inputs, self.labels = unfitted, unfitted.fitted(training), labels
         self.cases, self.training, self.held_out = cases, training, held_out

@@ -13,7 +13,7 @@ import numpy as np
 from twogate.core.arrays import Array
 from twogate.data.series.features import FeatureEncoding
 from twogate.data.series.windows import Windows
-from twogate.tasks.forecast.rules import Ahead, Linear, best_rule, with_effects
+from twogate.tasks.forecast.rules import CovariateColumns, Linear, best_rule, with_effects
 from twogate.tasks.forecast.scoring import of_inputs, score
 
 PENALTIES = tuple(10.0 ** np.arange(7, -3.5, -0.5))  # strongest first
@@ -31,20 +31,22 @@ class Regression:
     anchored: Array  # (features,): those taken relative to their last value
     rule: Linear
     penalty: float = 1.0
-    ahead: Ahead | None = None  # if set, each fit gives the rule the effects of these features
+    ahead: CovariateColumns | None = (
+        None  # if set, each fit gives the rule the effects of these features
+    )
 
     def fit(self, windows: Windows) -> Linear:
         """Fit with this regression's own penalty."""
         return next(self._shifted(windows)._fits(windows, [self.penalty]))
 
-    def tune(self, training: Windows, validation: Windows) -> Tuned:
+    def tune(self, training: Windows, validation: Windows) -> TunedRegression:
         """Choose the strongest penalty that `validation` cannot tell from the best."""
         validation = validation.thinned(5000)
         fits = self._shifted(training)._fits(training, PENALTIES)
         errors = np.array([score(of_inputs(fit), validation).rmse for fit in fits])
         index = int(np.argmax(errors <= errors.min() * (1 + _doubt(validation))))
         chosen = replace(self, penalty=PENALTIES[index])
-        return Tuned(chosen, chosen.fit(training), errors[index])
+        return TunedRegression(chosen, chosen.fit(training), errors[index])
 
     def _shifted(self, windows: Windows) -> Regression:
         rule = with_effects(self.rule, windows, self.ahead) if self.ahead else self.rule
@@ -93,7 +95,7 @@ class Regression:
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TunedRegression:
     """A regression with its penalty chosen, its fit, and its validation error."""
 
     regression: Regression
@@ -111,22 +113,24 @@ def ridge_baseline(training: Windows, validation: Windows, encoding: FeatureEnco
 
 def choose_skip(
     training: Windows, validation: Windows, encoding: FeatureEncoding, drifting: Array, season: int
-) -> Tuned:
+) -> TunedRegression:
     """Tune the skip. Its targets follow their own level if they drift, or if that validates.
 
     It sees what the baseline sees, so that any gain is the recurrent branch's. Only a calendar
     effect too large to leave to that branch brings in the calendar's columns as well.
     """
     used = _used_cells(training, encoding)
-    ahead = Ahead.of(encoding, len(used), training.targets.shape[1])
+    ahead = CovariateColumns.of(encoding, len(used), training.targets.shape[1])
     following = drifting.copy()
     following[: training.targets.shape[2]] = True
 
-    def tune(anchored: Array) -> Tuned:
+    def tune(anchored: Array) -> TunedRegression:
         rule = best_rule([training, validation], anchored, season, ahead)
         return Regression(used, anchored, rule, ahead=ahead).tune(training, validation)
 
-    def better(held: Tuned, challenger: Tuned, margin: float) -> Tuned:
+    def better(
+        held: TunedRegression, challenger: TunedRegression, margin: float
+    ) -> TunedRegression:
         wins = challenger.error * (1 + margin + _doubt(validation)) < held.error
         return challenger if wins else held
 
@@ -173,7 +177,7 @@ def _used_cells(windows: Windows, encoding: FeatureEncoding) -> Array:
     used = np.zeros((window, features), bool)
     used[-target_lags:, :targets] = True
     used[-other_lags:, targets : encoding.table_width] = True
-    ahead = Ahead.of(encoding, window, horizon)
+    ahead = CovariateColumns.of(encoding, window, horizon)
     if ahead and ahead.columns.size <= _MOST_COLUMNS:
         used[ahead.rows, ahead.columns] = True
     return used

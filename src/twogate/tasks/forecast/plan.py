@@ -35,6 +35,24 @@ _FEW_TO_CALIBRATE = 100
 
 
 @dataclass(frozen=True)
+class Options:
+    """The task's own options, as `train` takes them."""
+
+    target: Names = ()
+    id: Names | None = None
+    time: Names | None = None
+    features: Names | None = None
+    known: Names | None = None
+    window: int | None = None
+    horizon: int | None = None
+    quantiles: Values | None = None
+    missing: Values | None = None
+    validation: Source | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+
+
+@dataclass(frozen=True)
 class Plan:
     """A series and its parts, as masks of steps. Validation may be a series of its own."""
 
@@ -48,36 +66,22 @@ class Plan:
     notes: list[str]
 
 
-def make_plan(
-    data: Source,
-    *,
-    target: Names,
-    id: Names | None,
-    time: Names | None,
-    features: Names | None,
-    known: Names | None,
-    window: int | None,
-    horizon: int | None,
-    quantiles: Values | None,
-    missing: Values | None,
-    validation: Source | None,
-    sheet: str | None,
-    decimal: str | None,
-) -> Plan:
+def make_plan(data: Source, own: Options) -> Plan:
     """Read and split the table. Whatever is learned from it here comes from the training part."""
+    window, horizon, validation = own.window, own.horizon, own.validation
     for option, value in (("window", window), ("horizon", horizon)):
         if value is not None:
             check_count(option, value, 1, MOST_STEPS)
-    levels = _quantiles(quantiles)
-    table = read_table(data, expect=_listed(target) + _listed(id), sheet=sheet)
-    reader = TableReader(table, _listed(missing), decimal)
-    targets = _columns(table, target)
-    history = _history(reader, targets, id, time)
+    levels = _quantiles(own.quantiles)
+    table = read_table(data, expect=_listed(own.target) + _listed(own.id), sheet=own.sheet)
+    reader = TableReader(table, _listed(own.missing), own.decimal)
+    targets = _columns(table, own.target)
+    history = _history(reader, targets, own.id, own.time)
     split = Split.of(history, validates=validation is None)
     fitting_window(table, history, split, window, horizon or usual_horizon(history, []))
 
-    chosen = None if features is None else _columns(table, features)
-    named = None if known is None else _columns(table, known)
+    chosen = None if own.features is None else _columns(table, own.features)
+    named = None if own.known is None else _columns(table, own.known)
     taken = [*targets, *history.key_columns]
     if clash := [column for column in named or () if column in taken]:
         raise InputError(f"--known takes features, and {clash[0]!r} is a target, id or time.")
@@ -114,7 +118,7 @@ def make_plan(
         ids=history.ids.columns if history.ids else (),
         time=history.columns,
         spacing=history.spacing,
-        missing=tuple(_listed(missing)),
+        missing=tuple(_listed(own.missing)),
         decimal=reader.unusual_decimal,
         sheet=table.sheet,
         window=window,
@@ -126,7 +130,7 @@ def make_plan(
     )
     other, held_out = series, split.middle
     if validation is not None:
-        other = settings.read(validation, None, decimal, window + 1)
+        other = settings.read(validation, None, own.decimal, window + 1)
         held_out = other.all_steps
         _check_part("The validation table", other, held_out, window, horizon)
         if settings.seen.steps_in(other)[other.timeline.age >= window].any():

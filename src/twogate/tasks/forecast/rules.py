@@ -34,7 +34,7 @@ class Linear:
 
 
 @dataclass(frozen=True)
-class Ahead:
+class CovariateColumns:
     """Where a window holds the features known in advance."""
 
     known: Array  # (known,): their columns, at the window's own steps
@@ -42,7 +42,7 @@ class Ahead:
     columns: Array  # (horizon, known)
 
     @classmethod
-    def of(cls, encoding: FeatureEncoding, window: int, horizon: int) -> Ahead | None:
+    def of(cls, encoding: FeatureEncoding, window: int, horizon: int) -> CovariateColumns | None:
         if not encoding.known:
             return None
         known, steps = encoding.known_columns, np.arange(1, horizon + 1)[:, None]
@@ -61,7 +61,7 @@ class _Sample(NamedTuple):
 
 
 def best_rule(
-    parts: Sequence[Windows], anchored: Array, season: int, ahead: Ahead | None = None
+    parts: Sequence[Windows], anchored: Array, season: int, ahead: CovariateColumns | None = None
 ) -> Linear:
     """Give each anchored target the rule that did best, and the others their mean.
 
@@ -76,7 +76,7 @@ def best_rule(
     return Linear(weight.reshape(horizon * targets, -1), np.zeros(horizon * targets))
 
 
-def with_effects(rule: Linear, windows: Windows, ahead: Ahead) -> Linear:
+def with_effects(rule: Linear, windows: Windows, ahead: CovariateColumns) -> Linear:
     """Take the known features' effects out of the window before `rule`, and add those to come."""
     horizon, targets = windows.targets.shape[1:]
     weight = rule.weight.reshape(horizon, targets, *windows.inputs.shape[1:]).copy()
@@ -90,7 +90,9 @@ def with_effects(rule: Linear, windows: Windows, ahead: Ahead) -> Linear:
     return Linear(weight.reshape(rule.weight.shape), bias.ravel())
 
 
-def _sample(parts: Sequence[Windows], most: int, target: int, ahead: Ahead | None) -> _Sample:
+def _sample(
+    parts: Sequence[Windows], most: int, target: int, ahead: CovariateColumns | None
+) -> _Sample:
     if ahead:
         steps = parts[0].inputs.shape[1] + len(ahead.rows)
         most = min(most, max(_MOST_VALUES // (steps * (len(ahead.known) + 1)), 50))

@@ -17,11 +17,11 @@ from twogate.formats.c.precision import int8_record
 from twogate.tasks import lifecycle
 from twogate.tasks.base import Scores
 from twogate.tasks.forecast.intervals import Intervals, Residuals
-from twogate.tasks.forecast.linear import Tuned, choose_skip, find_drift, ridge_baseline
+from twogate.tasks.forecast.linear import TunedRegression, choose_skip, find_drift, ridge_baseline
 from twogate.tasks.forecast.metrics import Evaluation
 from twogate.tasks.forecast.model import Forecaster, forecaster
 from twogate.tasks.forecast.network import RECIPE, VALIDATION_WINDOWS, Correction
-from twogate.tasks.forecast.plan import Names, Plan, Values, make_plan
+from twogate.tasks.forecast.plan import Options, Plan, make_plan
 from twogate.tasks.forecast.scaling import Scaling, has_floor
 from twogate.tasks.forecast.scoring import of_inputs, scorable, score, sizes
 from twogate.torch.chain import TrainableChain
@@ -38,41 +38,11 @@ class Task(lifecycle.Task[TrainableChain]):
     The network is the recurrent branch beside a linear skip. Its windows are standardised.
     """
 
+    own_options = Options
     recipe = RECIPE
 
-    def __init__(
-        self,
-        data: Source,
-        options: TrainingOptions,
-        *,
-        target: Names = (),
-        id: Names | None = None,
-        time: Names | None = None,
-        features: Names | None = None,
-        known: Names | None = None,
-        window: int | None = None,
-        horizon: int | None = None,
-        quantiles: Values | None = None,
-        missing: Values | None = None,
-        validation: Source | None = None,
-        sheet: str | None = None,
-        decimal: str | None = None,
-    ) -> None:
-        plan = make_plan(
-            data,
-            target=target,
-            id=id,
-            time=time,
-            features=features,
-            known=known,
-            window=window,
-            horizon=horizon,
-            quantiles=quantiles,
-            missing=missing,
-            validation=validation,
-            sheet=sheet,
-            decimal=decimal,
-        )
+    def __init__(self, data: Source, options: TrainingOptions, own: Options) -> None:
+        plan = make_plan(data, own)
         self.plan, self.settings, self.options = plan, plan.settings, options
         self.scaling = Scaling.fit(plan.series.inputs[plan.training], plan.settings.encoding)
         self.series = other = self.scaling.apply(plan.series)
@@ -192,7 +162,7 @@ class Task(lifecycle.Task[TrainableChain]):
         by_time = steps[np.argsort(self.series.timeline.times[steps], kind="stable")]
         return find_drift(self.series.inputs[by_time], self.settings.encoding)
 
-    def _choose_skip(self, training: Windows, held_out: Windows, visible: Array) -> Tuned:
+    def _choose_skip(self, training: Windows, held_out: Windows, visible: Array) -> TunedRegression:
         settings = self.settings
         # A year may repeat better than a week, but only a season within the window can be extended.
         seasons = [settings.season, *reversed(settings.spacing.seasons), 1]

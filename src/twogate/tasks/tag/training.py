@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,30 +27,34 @@ _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 400  # sentences
 _TRAINING_SAMPLE = 1_000
 
 
+@dataclass(frozen=True)
+class Options:
+    """The task's own options, as `train` takes them."""
+
+    tag: str | int | None = None
+    word: str | None = None
+    sentence: str | None = None
+    validation: Source | None = None
+    sheet: str | None = None
+
+
 class Task(lifecycle.Task[TaggerNetwork]):
     """Learns the tags of the words in CoNLL-U, in plain columns or in a table."""
 
+    own_options = Options
     recipe = Recipe(weight_decay=0.15, betas=(0.9, 0.98), warmup=0.03, decay=0.8)
 
-    def __init__(
-        self,
-        data: Source,
-        options: TrainingOptions,
-        *,
-        tag: str | int | None = None,
-        word: str | None = None,
-        sentence: str | None = None,
-        validation: Source | None = None,
-        sheet: str | None = None,
-    ) -> None:
-        columns = Columns(*("" if name is None else str(name) for name in (word, tag, sentence)))
-        everything = _learnable(columns.for_training(data, sheet))
-        if validation is None:
+    def __init__(self, data: Source, options: TrainingOptions, own: Options) -> None:
+        columns = Columns(
+            *("" if name is None else str(name) for name in (own.word, own.tag, own.sentence))
+        )
+        everything = _learnable(columns.for_training(data, own.sheet))
+        if own.validation is None:
             training, held_out = _split(everything, options.seed)
         else:
-            training, held_out = everything, columns.for_scoring(validation, None)
+            training, held_out = everything, columns.for_scoring(own.validation, None)
         settings = Settings.fit(columns, training)
-        if validation is not None:
+        if own.validation is not None:
             settings.check_tags(held_out)
 
         self.options, self.settings, self._refit_epochs = options, settings, 0

@@ -24,6 +24,23 @@ _SMALLEST_BATCH = 16
 
 
 @dataclass(frozen=True)
+class Options:
+    """The task's own options, as `train` takes them."""
+
+    source: str | None = None
+    target: str | None = None
+    source_unit: str | None = None
+    target_unit: str | None = None
+    attention: bool = True
+    validation: Source | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.attention, bool):
+            raise InputError(f"attention must be True or False; got {self.attention!r}.")
+
+
+@dataclass(frozen=True)
 class Plan:
     settings: Settings
     training: References
@@ -38,16 +55,11 @@ class Plan:
         return replace(options, batch_size=min(options.batch_size, size))
 
 
-def make_plan(
-    pairs: Pairs,
-    validation: Source | None,
-    units: tuple[str | None, str | None],
-    attention: bool,
-    seed: int,
-) -> Plan:
+def make_plan(data: Source, own: Options, seed: int) -> Plan:
+    pairs, validation = read_pairs(data, own.source, own.target, sheet=own.sheet), own.validation
     phonemes = "tokens" if pairs.layout.separator in (GAP, WIDE_GAP) else None
-    source_unit = _unit("source", units[0], pairs.sources)
-    target_unit = _unit("target", units[1] or phonemes, pairs.targets)
+    source_unit = _unit("source", own.source_unit, pairs.sources)
+    target_unit = _unit("target", own.target_unit or phonemes, pairs.targets)
     training, notes = _fitting(pairs, source_unit, target_unit), pairs.table.notes
     if validation is None:
         training, held_out = _split(training, pairs.table.name, seed)
@@ -60,7 +72,8 @@ def make_plan(
         other.table.log_notes()
         held_out, notes = references_of(other, source), notes + other.table.notes
     reach = LengthLimits.of_lengths(source.lengths(sources), target.lengths(targets))
-    return Plan(Settings(source, target, reach, attention, pairs.layout), training, held_out, notes)
+    settings = Settings(source, target, reach, own.attention, pairs.layout)
+    return Plan(settings, training, held_out, notes)
 
 
 def flattened(references: References) -> tuple[list[str], list[str]]:

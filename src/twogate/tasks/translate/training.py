@@ -12,14 +12,12 @@ from torch import Tensor
 
 from twogate.data.batching import evenly_spread
 from twogate.data.tables import Source
-from twogate.data.text.pairs import read_pairs
-from twogate.errors import InputError
 from twogate.tasks import lifecycle
 from twogate.tasks.base import Scores
 from twogate.tasks.translate import BEAM
 from twogate.tasks.translate.model import Translator
 from twogate.tasks.translate.network import EncoderDecoder
-from twogate.tasks.translate.plan import flattened, make_plan
+from twogate.tasks.translate.plan import Options, flattened, make_plan
 from twogate.tasks.translate.scoring import References, errors
 from twogate.tasks.translate.shampoo import OneSidedShampoo
 from twogate.tasks.translate.trainable import TeacherForcing, TrainableEncoderDecoder
@@ -44,30 +42,11 @@ def _optimiser(parameters: dict[str, Tensor], lr: float) -> torch.optim.Optimize
 class Task(lifecycle.Task[TrainableEncoderDecoder]):
     """Keeps the epoch whose greedy translations of the validation sources have the fewest edits."""
 
+    own_options = Options
     recipe = Recipe(warmup=0.03, decay=0.8, optimiser=_optimiser)
 
-    def __init__(
-        self,
-        data: Source,
-        options: TrainingOptions,
-        *,
-        source: str | None = None,
-        target: str | None = None,
-        source_unit: str | None = None,
-        target_unit: str | None = None,
-        attention: bool = True,
-        validation: Source | None = None,
-        sheet: str | None = None,
-    ) -> None:
-        if not isinstance(attention, bool):
-            raise InputError(f"attention must be True or False; got {attention!r}.")
-        plan = make_plan(
-            read_pairs(data, source, target, sheet=sheet),
-            validation,
-            (source_unit, target_unit),
-            attention,
-            options.seed,
-        )
+    def __init__(self, data: Source, options: TrainingOptions, own: Options) -> None:
+        plan = make_plan(data, own, options.seed)
         self.plan, self.settings, self.options = plan, plan.settings, plan.scaled(options)
         self.scored = _sample(plan.validation, _MOST_SCORED)
         self._few = self._objective({s: own[:1] for s, own in _sample(self.scored, 32).items()})
