@@ -48,7 +48,8 @@ class View(Primitive):
 
     def run(self, *inputs: Array) -> tuple[Array, ...]:
         (x,) = inputs
-        first = x[(*(slice(start, None) for start in self.starts), ...)]
+        corner: Any = (*(slice(start, None) for start in self.starts), ...)
+        first = x[corner]
         strides = [n and n * x.strides[a] for a, n in zip(self.axes, self.steps, strict=True)]
         return (as_strided(first, self.shape, strides, writeable=False),)
 

@@ -13,7 +13,7 @@ Runner = Callable[[Node, Sequence[Array]], Sequence[Array]]
 
 
 def nodes_behind(tensors: Iterable[Tensor], stop: Iterable[Tensor] = ()) -> list[Node]:
-    """The nodes that `tensors` depend on, short of those in `stop`, in the order of their making."""
+    """The nodes that `tensors` depend on, short of those in `stop`, oldest first."""
     seen, pending = set(stop), list(tensors)
     nodes: set[Node] = set()
     while pending:
