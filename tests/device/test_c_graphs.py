@@ -56,6 +56,7 @@ def test_everyday_pytorch_models_run_as_c(name, tmp_path):
         assert_close(y, right.detach().numpy())
 
 
+@pytest.mark.filterwarnings("ignore:.*does not support masking", "ignore:__array__ implementation")
 @pytest.mark.parametrize("name", everyday_keras.EVERYDAY)
 def test_everyday_keras_models_run_as_c(name, tmp_path):
     source, inputs = everyday_keras.EVERYDAY[name]()

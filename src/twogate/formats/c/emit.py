@@ -1,5 +1,6 @@
 """Writes a kernel's loops, as the body of a C function that takes pointers to its operands."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -16,6 +17,10 @@ from twogate.formats.c.operands import Argument, Operands
 from twogate.formats.c.tiling import loops_of, partial_sums, term_strides, tiling_of
 
 _IDENTITIES = {"add": 0, "multiply": 1, "maximum": -np.inf, "minimum": np.inf}
+_BLOCK = 128  # terms that are added one after the other
+_MOST_UNROLLED = 3  # terms in the innermost loops of a reduction
+
+_Load = Callable[[], str]  # writes a factor's load, at the loops' current places
 
 
 class Function(NamedTuple):
@@ -60,7 +65,8 @@ class _Writer:
         assert loops is not None
         self._kernel, self._loops, self._tiling = kernel, loops, tiling_of(kernel)
         self._sizes = (*loops.outer, *loops.inner)
-        self._inner = sorted(range(len(loops.outer), len(self._sizes)), key=self._sizes.__getitem__)
+        # In the model's own order: neighbouring taps often cancel, which keeps the sums small.
+        self._inner = range(len(loops.outer), len(self._sizes))
         starts = (term.start for term in kernel.terms)
         self._terms = list(zip(starts, term_strides(kernel, loops), strict=True))
         self._operands = Operands(loops, self._tiling.vector)
@@ -138,8 +144,8 @@ class _Writer:
     def _panels(self, start: int, count: int, blocks: int, back: int) -> None:
         """A processor with short vectors takes each panel in several parts."""
         _, vector, width, _, _, rows = self._tiling
-        span, (*others, innermost) = blocks * width, self._inner
-        ways = partial_sums(rows * blocks * -(-width // 8), self._sizes[innermost])
+        span = blocks * width
+        ways = partial_sums(rows * blocks * -(-width // 8), max(self._loops.inner))
         vectors = f"{span} / MAX(LANES16, 8)" if width == 16 else str(blocks)
         lane, panel = f"part + v * LANES{width}", "panel" * (count > 1)
         self._at[vector] = affine([(str(start or ""), 1), (panel, span), (lane, 1)])
@@ -159,22 +165,61 @@ class _Writer:
             stack.enter_context(self._braces(f"FOR(part, {span}, {vectors} * LANES{width})"))
             self._line(f"enum {{ VECTORS = {vectors} }};")
             stack.enter_context(self._rows())
-            self._line(f"vec{width} {tile.declared};")
             total, bias = self._bias()
-            first = self._identity(width)
-            if bias:
-                first = f"w ? {first} : " * (ways > 1) + self._operands.load(bias, width)
-            self._line(tile.each(ways), f"{tile.sum()} = {first};")
-            size = self._sizes[innermost]
-            with self._over(others, "k"):
-                self._at[innermost] = "k + w" if ways > 1 else "k"
-                with self._braces(f"FOR(k, {size - size % ways}, {ways})"):
-                    self._accumulate(tile.each(ways), tile.sum(), factors, width)
-                if size % ways:
-                    self._at[innermost] = f"{size - size % ways} + w"
-                    self._accumulate(tile.each(size % ways), tile.sum(), factors, width)
+            first = self._operands.load(bias, width) if bias else self._identity(width)
+            sums = self._sums(tile, first, factors, width)
             with self._braces(tile.each()):
-                self._finish(width, {total: self._joined(tile.sums(), width)})
+                self._finish(width, {total: sums})
+
+    def _sums(self, tile: "_Tile", first: str, factors: Sequence[_Load], width: int) -> str:
+        """Reduce a tile, starting from `first`. A long sum goes by blocks, which rounds less."""
+        inner, identity = self._loops.inner, self._identity(width)
+        block = tile.ways * max(1, _BLOCK // math.prod(inner[1:]))
+        if self._kernel.join != "add" or 2 * inner[0] <= 3 * block:
+            others = f"w ? {identity} : " * (tile.ways > 1 and first != identity)
+            self._declare(tile, others + first, width)
+            self._terms_into(tile, factors, width)
+            return self._joined(tile.sums(), width)
+        total, start = tile._replace(ways=1, name="total"), inner[0] - inner[0] % block
+        self._declare(total, first, width)
+        for head, offset, size in (
+            (f"FOR(block, {start}, {block})", "block", block),
+            ("", str(start), inner[0] - start),
+        )[: 1 + (start < inner[0])]:
+            with self._braces(head):
+                self._declare(tile, identity, width)
+                self._terms_into(tile, factors, width, offset, size)
+                self._line(total.each(), f"{total.sum()} += {self._joined(tile.sums(), width)};")
+        return total.sum()
+
+    def _terms_into(
+        self, tile: "_Tile", factors: Sequence[_Load], width: int, offset: str = "", size: int = 0
+    ) -> None:
+        """The outermost loop may be cut to `size` steps. The longest deals its terms to the ways."""
+        sizes = [size or self._loops.inner[0], *self._loops.inner[1:]]
+        longest = self._loops.inner.index(max(self._loops.inner))
+        whole = sizes[longest] - sizes[longest] % tile.ways
+        for start, end, ways in (
+            (0, whole, tile.ways),
+            (whole, sizes[longest], sizes[longest] - whole),
+        ):
+            with ExitStack() as stack:
+                for n, at in enumerate(self._inner) if end > start else ():
+                    count, step = (end - start, ways) if n == longest else (sizes[n], 1)
+                    name = f"k{n}" * (count > step)
+                    places = [offset * (n == 0), name]
+                    places += [str(start or ""), "w" * (tile.ways > 1)] * (n == longest)
+                    self._at[at] = " + ".join(filter(None, places))
+                    unrolled = step == 1 and math.prod(sizes[n:]) * tile.ways <= _MOST_UNROLLED
+                    head = f"EACH({name}, {count})" if unrolled else f"FOR({name}, {count}, {step})"
+                    if name:
+                        stack.enter_context(self._braces(head))
+                if end > start:
+                    self._accumulate(tile.each(ways), tile.sum(), factors, width)
+
+    def _declare(self, tile: "_Tile", value: str, width: int) -> None:
+        self._line(f"vec{width} {tile.declared};")
+        self._line(tile.each(tile.ways), f"{tile.sum()} = {value};")
 
     def _dots(self) -> None:
         _, vector, width, _, _, rows = self._tiling
@@ -196,8 +241,7 @@ class _Writer:
         ]
         with self._rows():
             for own, lanes in [(tile, width), (rest, 1)][: 1 + (size > whole)]:
-                self._line(f"vec{lanes} {own.declared};")
-                self._line(own.each(own.ways), f"{own.sum()} = {self._identity(lanes)};")
+                self._declare(own, self._identity(lanes), lanes)
             with self._over([at for at in self._inner if at != vector], "k"):
                 for length, stride, place, count, total, lanes in (run for run in runs if run[0]):
                     self._at[vector] = place
@@ -231,9 +275,7 @@ class _Writer:
         halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
         return call(self._kernel.join, [self._joined(half, width) for half in halves], width)
 
-    def _accumulate(
-        self, loops: str, total: str, factors: Sequence[Callable[[], str]], width: int
-    ) -> None:
+    def _accumulate(self, loops: str, total: str, factors: Sequence[_Load], width: int) -> None:
         term, join = " * ".join(load() for load in factors), self._kernel.join
         change = f"+= {term}" if join == "add" else f"= {call(join, [total, term], width)}"
         if loops:
