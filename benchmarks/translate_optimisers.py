@@ -62,7 +62,7 @@ def main():
     parser.add_argument("--hidden", type=int, default=64)
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--lr", type=float, nargs="+", default=[0.006, 0.012, 0.024, 0.048])
+    parser.add_argument("--lr", type=float, nargs="+", default=[0.003, 0.006, 0.012, 0.024])
     parser.add_argument("--only", choices=OPTIMISERS, action="append")
     arguments = parser.parse_args()
     torch.set_num_threads(1)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from twogate.core.chain import Chain
@@ -27,6 +27,10 @@ class ChainModule(TrainableChain):
         """Record the stages, or those without weights would be lost from a saved state dict."""
         if hasattr(destination, "_metadata"):
             destination._metadata[prefix[:-1]][native.METADATA_KEY] = self._description
+
+    def _input_of(self, module: nn.Module, x: Tensor, first: bool) -> Tensor:
+        """A chain may mix float types."""
+        return x.to(next(module.parameters(), x).dtype) if x.is_floating_point() else x
 
     def _layer_module(self, layer: Recurrent) -> Any:
         return layer_module(layer)

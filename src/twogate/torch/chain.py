@@ -72,22 +72,24 @@ class TrainableChain(nn.ModuleList):
         """Return the chain with copies of the current weights."""
         return Chain(self._current(self._stages, self))
 
-    def _run(self, stages: Sequence[Stage], modules: nn.Module, signal: Signal) -> Signal:
-        for stage, module in zip(stages, modules.children(), strict=True):
+    def _run(self, stages: Sequence[Stage], modules: Any, signal: Signal) -> Signal:
+        for index, (stage, module) in enumerate(zip(stages, modules, strict=True)):
             if isinstance(stage, Recurrence | Dense):
-                x = signal.values if module is self[0] else self.dropped(signal.values)
-                if x.is_floating_point():  # a chain may mix float types
-                    x = x.to(next(module.parameters(), x).dtype)
-                signal = signal._replace(values=x)
-            if isinstance(stage, Recurrence):
-                signal = self._recur(stage.layer, module, signal)
+                x = self._input_of(module, signal.values, index == 0 and modules is self)
+                if isinstance(stage, Dense):
+                    signal = signal.with_values(module(x))
+                else:
+                    signal = self._recur(stage.layer, module, Signal(x, *signal[1:]))
             elif isinstance(stage, Sum):
-                branches = zip(stage.branches, module.children(), strict=True)
+                branches = zip(stage.branches, module, strict=True)
                 first, *others = [self._run(branch, own, signal) for branch, own in branches]
                 signal = first.with_values(sum((other.values for other in others), first.values))
             else:
                 signal = apply(stage, module, signal)
         return signal
+
+    def _input_of(self, module: nn.Module, x: Tensor, first: bool) -> Tensor:
+        return x if first else self.dropped(x)
 
     def _layer_module(self, layer: Recurrent) -> nn.Module:
         return trainable_layer(

@@ -1,4 +1,4 @@
-"""What each stage of a chain computes in PyTorch, but for recurrent layers and sums."""
+"""What each stage of a chain computes in PyTorch, but for recurrent and dense stages and sums."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from twogate.core.mask_stages import Hold, Masking, Unmask
 from twogate.core.recurrent import Recurrent
-from twogate.core.stages import Activation, Dense, Embedding, Merge, Scale, Stage
+from twogate.core.stages import Activation, Embedding, Merge, Scale, Stage
 from twogate.core.time_stages import Centre, Flatten, Flip, Last, Pool, TimeStage
 from twogate.errors import ConversionError
 
@@ -22,7 +22,7 @@ class Signal(NamedTuple):
     final: tuple[Recurrent, Tensor] | None = None  # the layer that gave the values, and its last h
 
     def with_values(self, values: Tensor) -> "Signal":
-        return self._replace(values=values, final=None)
+        return Signal(values, self.mask, self.lengths, self.batch_sizes)
 
     def masked(self, values: Tensor, real: Tensor) -> "Signal":
         return Signal(values, real if self.mask is None else real & self.mask)
@@ -42,7 +42,7 @@ def apply(stage: Stage, module: nn.Module, signal: Signal) -> Signal:
             return signal.masked(module(x), x != 0) if mask_zero else signal.with_values(module(x))
         case Activation("hard_sigmoid", float(slope)):
             return signal.with_values((slope * x + 0.5).clamp(0, 1))
-        case Dense() | Activation():
+        case Activation():
             return signal.with_values(module(x))
         case Scale():
             return signal.with_values((x - buffer("centre")) * buffer("factor") + buffer("offset"))

@@ -68,7 +68,7 @@ class SupervisedNetwork(nn.Module):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The outputs that are scored, and their targets, each with a row for every answer."""
-        device, y = next(self.parameters()).device, batch.y
+        device, y = self.head.get_parameter("0.weight").device, batch.y
         lengths = None if batch.lengths is None else torch.from_numpy(batch.lengths)
         states = self.body(self.embedding(torch.from_numpy(batch.x).to(device)), lengths)
         if self.each_step:

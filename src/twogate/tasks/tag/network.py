@@ -92,7 +92,7 @@ class TaggerNetwork(nn.Module):
         return logits
 
     def _indices(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(next(self.parameters()).device, torch.int64)
+        return torch.from_numpy(array).to(self.word.get_parameter("0.weight").device, torch.int64)
 
     def to_chains(self) -> Chains:
         """Return the chains with copies of the current weights."""
