@@ -21,7 +21,7 @@ from twogate.tasks.base import ChainModel, TaskModel
 if TYPE_CHECKING:
     from twogate.tasks.classify.live import LiveSequences
     from twogate.tasks.classify.model import Classifier
-    from twogate.tasks.forecast.live import TableRows
+    from twogate.tasks.forecast.live import LiveForecast
 
 _PLACE = re.compile(rf"^{SOURCE}, lines? [^:]*: ")  # an answer has its own line number
 
@@ -48,8 +48,8 @@ def stream_lines(model: Model, lines: Iterable[str]) -> Iterator[Answer]:
     session = _GraphSession(model) if isinstance(model, Graph) else _Session(model)
     for number, line in enumerate(lines, start=1):
         try:
-            if (row := split(line)).cells:
-                yield session.answer(number, row)
+            if answer := session.answer(number, line):
+                yield answer
         except InputError as error:
             yield Answer(number, error=_PLACE.sub("", str(error)))
 
@@ -79,7 +79,9 @@ class _GraphSession:
         self._ends = np.cumsum([0, *map(math.prod, self._shapes.values())])
         self._started = False
 
-    def answer(self, line: int, row: Row) -> Answer:
+    def answer(self, line: int, text: str) -> Answer | None:
+        if not (row := split(text)).cells:
+            return None
         if len(row.cells) != (width := self._ends[-1]):
             raise InputError(
                 f"expected {width} numbers, for {listed(self._shapes)}; got {len(row.cells)}."
@@ -105,60 +107,72 @@ class _Session:
         self._chain = as_chain(network_of(model))
         self._stream = self._chain.stream()
         self._width = self._chain.input_size or 1
-        self._table: TableRows | None = None
-        self._sequences: LiveSequences | None = None
         self._steps = 0
+        self._header: Row | None = None  # of a table, whose rows `_table` answers
+        self._table: LiveForecast | LiveSequences | None = None
         self._columns_in_doubt = False  # after a header that a model with named inputs refused
+        self._warning: str | None = None  # about the latest output
 
-    def answer(self, line: int, row: Row) -> Answer:
-        if self._sequences:
-            return Answer(line, *self._sequences.advance(line, row))
-        if not self._steps and self._table is None and row.is_words:
+    def answer(self, line: int, text: str) -> Answer | None:
+        if not (row := split(text, self._header)).cells:
+            return None
+        if self._table:
+            output, note = self._table.answer(line, row)
+            return Answer(line, output, self._warning or note)
+        if not self._steps and row.is_words:
             self._columns_in_doubt = isinstance(self._model, ChainModel)
-            self._read_header(row)
-            self._columns_in_doubt = False
-            by = "name" if self._table or self._sequences else "position"
+            self._table = self._table_under(row)
+            self._header, self._columns_in_doubt = row if self._table else None, False
+            by = "name" if self._table else "position"
             return Answer(line, note=f"taken as a header. Columns are read by {by}.")
         if self._columns_in_doubt:
             raise InputError("the header was refused, so the columns are unknown. Send another.")
-        x, note = self._table.advance(line, row) if self._table else (self._numbers(row), None)
-        before = self._stream.state
-        y = self._stream.process(x)[-1]
+        output = self._run(self._numbers(row))
+        return Answer(line, output, self._warning)
+
+    def _run(self, x: Array) -> Array:
+        """The output after the steps `x`, which are taken back if the last overflows the model."""
+        chain, before, self._warning = self._chain, self._stream.state, None
+        y: Array = self._stream.process(x)[-1]
         if not np.isfinite(y).all():
             if self._overflows_alone(x[-1]):
                 self._stream.state = before
-                if self._table:
-                    self._table.undo()
                 raise InputError("the model's output is not finite. Check the units of this row.")
-            if self._steps + len(x) >= (self._chain.window or 0):
-                note = "the output is not finite. Check the units of the rows in the window."
-        if not self._steps and not self._chain.returns_sequences and not self._chain.window:
-            note = "each answer is the model's result for all rows so far, as one sequence."
+            if self._steps + len(x) >= (chain.window or 0):
+                self._warning = (
+                    "the output is not finite. Check the units of the rows in the window."
+                )
+        if not self._steps and not chain.returns_sequences and not chain.window:
+            self._warning = (
+                "each answer is the model's result for all rows so far, as one sequence."
+            )
         self._steps += len(x)
-        return Answer(line, y, note)
+        return y
 
     def _overflows_alone(self, step: Array) -> bool:
         """Whether to blame `step`. An older one in a window leaves only if new ones are taken."""
         window = self._chain.window
         return not window or not np.isfinite(self._chain(np.repeat([step], window, axis=0))).all()
 
-    def _read_header(self, row: Row) -> None:
+    def _table_under(self, row: Row) -> "LiveForecast | LiveSequences | None":
+        """What answers the rows under this header, unless they are the network's own inputs."""
         model = self._model
         if (classifier := _classifier(model)) and row.cells != classifier.input_names:
             from twogate.tasks.classify.live import LiveSequences
             from twogate.tasks.classify.signals import Signals
 
             assert isinstance(classifier._inputs, Signals)
-            self._sequences = LiveSequences(self._chain, classifier._inputs, row)
-        elif isinstance(model, ChainModel) and row.cells != model.input_names:
-            from twogate.tasks.forecast.live import TableRows
+            return LiveSequences(self._chain, classifier._inputs, row)
+        if isinstance(model, ChainModel) and row.cells != model.input_names:
+            from twogate.tasks.forecast.live import LiveForecast
             from twogate.tasks.forecast.model import Forecaster
 
             if not isinstance(model, Forecaster):
                 raise InputError(f"expected the header {','.join(model.input_names)}.")
-            self._table = TableRows(model._settings, row)
-        elif len(row.cells) != self._width:
+            return LiveForecast(model._settings, row, self._run)
+        if len(row.cells) != self._width:
             raise InputError(f"expected {self._expected()}, got {' '.join(row.cells)[:40]!r}.")
+        return None
 
     def _expected(self) -> str:
         if self._chain.takes_tokens:

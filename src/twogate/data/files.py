@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
+from typing import NamedTuple
 
 import charset_normalizer
 
@@ -13,6 +15,15 @@ from twogate.errors import FileError
 _NOISE = 0.2  # charset-normalizer's usual threshold
 
 
+XLSX, OLD_EXCEL, PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"  # how such files begin
+
+
+class TextFile(NamedTuple):
+    name: str
+    text: str  # without a byte-order mark, and with its line ends as they are
+    encoding: str
+
+
 def read_bytes(path: StrPath) -> bytes:
     try:
         return Path(path).read_bytes()
@@ -20,8 +31,8 @@ def read_bytes(path: StrPath) -> bytes:
         raise FileError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def decode(content: bytes, name: StrPath, expected: str = "a text file") -> str:
-    """The text of the file `name`, without a byte-order mark. Windows-1252 wins a tie."""
+def decode(content: bytes, name: StrPath, expected: str = "a text file") -> TextFile:
+    """Detect the encoding of the file `name`, and apply it. Windows-1252 wins a tie."""
     # With no threshold, valid UTF-8 is among the readings however odd its text, and it wins.
     readings = charset_normalizer.from_bytes(content, threshold=math.inf)
     best, plain = readings.best(), b"\0" not in content
@@ -32,9 +43,18 @@ def decode(content: bytes, name: StrPath, expected: str = "a text file") -> str:
         names, tied = reading.could_be_from_charset, not best < reading
         return plain and "utf_8" in names, tied and "cp1252" in names
 
-    return str(max(readings, key=merit))
+    chosen = max(readings, key=merit)
+    return TextFile(str(name), str(chosen), chosen.encoding)
 
 
-def read_text(path: StrPath) -> str:
-    """A file's text, with its line ends as they are."""
-    return decode(read_bytes(path), path)
+def read_lines(path: StrPath) -> list[str]:
+    """A text file's lines, without their ends."""
+    return re.split(r"\r\n?|\n", decode(read_bytes(path), path).text)
+
+
+def read_unless_binary(path: StrPath, expected: str) -> TextFile | None:
+    """A file as text, or None if it is a workbook or Parquet."""
+    content = read_bytes(path)
+    return (
+        None if content.startswith((XLSX, OLD_EXCEL, PARQUET)) else decode(content, path, expected)
+    )

@@ -6,6 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 
+def flag(option: str) -> str:
+    """Name an option in a message. The command and the Python argument share the name."""
+    return "--" + option.replace("_", "-")
+
+
 def quoted(names: Sequence[object], limit: int = 8) -> str:
     """List names for a message."""
     shown = ", ".join(repr(str(name)[:60]) for name in names[:limit])

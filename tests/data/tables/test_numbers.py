@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from twogate.data.tables import Table, TableReader
+from twogate.data.tables.table import Dialect
 from twogate.errors import InputError
 
 NAN = np.nan
@@ -12,7 +13,7 @@ NAN = np.nan
 
 def read(cells, separator=",", other=None, **options):
     frame = pd.DataFrame({"y": cells, **({"x": other} if other else {})})
-    return TableReader(Table(frame, "t.csv", separator), **options).read("y")
+    return TableReader(Table(frame, "t.csv", Dialect(separator)), **options).read("y")
 
 
 @pytest.mark.parametrize(
@@ -30,6 +31,7 @@ def read(cells, separator=",", other=None, **options):
         (["USD 12", "USD 1,300"], [12, 1300]),
         (["\u22125", "5-", "+5", "1E3", "\uff11\uff12", " 3 "], [-5, -5, 5, 1000, 12, 3]),
         (["NA", "n/a", "NaN", "#DIV/0!", "-", "1"], [NAN] * 5 + [1]),
+        (["\u0663", "\u0967\u0968.5"], [3, 12.5]),
         (["TRUE", "false"], [1, 0]),
         ([1.234, "1,5", None], [1.234, 1.5, NAN]),
     ],

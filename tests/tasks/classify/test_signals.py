@@ -140,6 +140,18 @@ def test_interleaved_rows_stream_to_the_predictions_of_their_ids(model):
     assert_allclose([answers[1 + row].output for row in last], by_id(model, table), atol=1e-5)
 
 
+def test_what_is_odd_in_a_row_is_noted(model, caplog):
+    lines = ["run,level,noise,gear", "a,1.5,0.5,low", "b,1.5,0.5,new", 'c,"1,5",0.5,low']
+    _, plain, new, comma, total = stream_lines(model, [*lines, "Total,4.5,1.5,"])
+    assert plain.note is None
+    assert "'gear' has a new category" in new.note
+    assert "unlike those of earlier rows" in comma.note
+    assert comma.output.tolist() == plain.output.tolist()
+    assert "if it is a total" in total.note
+    model.predict(NEW.assign(run=[*NEW["run"][:-1], "Total"]))
+    assert "took 'Total' as a sequence" in caplog.text
+
+
 def test_the_stream_command_takes_bare_steps_and_names_the_label(model, cli, tmp_path, monkeypatch):
     tg.save(model, tmp_path / "m.safetensors")
     x, lengths = model.encode(NEW)

@@ -1,4 +1,4 @@
-"""Features known in advance, such as promotions: those that the rows of the future fill in."""
+"""Future covariates, such as promotions: features that the rows of the future give in advance."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from twogate.data.messages import counted, quoted
-from twogate.data.series.feature_selection import filled_cells, is_numeric
+from twogate.data.messages import counted, flag, quoted
+from twogate.data.series.feature_selection import filled_cells
 from twogate.data.series.features import Feature, FeatureEncoding
 from twogate.data.series.timeline import Timeline
 from twogate.data.tables import Table, TableReader
@@ -62,13 +62,13 @@ def choose_future_covariates(
         table.note(
             f"Took {quoted(known)} as known in advance, since the rows of the future give the "
             "values. If they are only measured afterwards, the test error is too low: add "
-            "--known none."
+            f"{flag('known')} none."
         )
     if short := [name for name in reaches if name not in known]:
         table.note(
             f"The rows of the future give {quoted(short)} for only "
             f"{min(reaches[name] for name in short):,} of the {horizon:,} steps, so those values "
-            "are not used. To use them, fill in more rows or shorten --horizon."
+            f"are not used. To use them, fill in more rows or shorten {flag('horizon')}."
         )
     for name in (feature.name for feature in encoding.features if feature.events):
         table.note(
@@ -92,7 +92,7 @@ def steps_to_forecast(
             f"The model needs {lacking} in advance, and {table.name} does not give the values for "
             f"the step after {history.where(-1)}. Add the next {counted(horizon, 'row')}"
             f"{' of each series' * bool(ids)}, with those cells filled in and the target empty; "
-            "or train with --known none."
+            f"or train with {flag('known')} none."
         )
     series, partial = history.series[history.lasts], (steps > 0) & (steps < horizon)
     if ids and not steps.all():
@@ -126,7 +126,7 @@ def _is_plan(reader: TableReader, history: Timeline, feature: Feature) -> bool:
         return True
     codes = history.gather(reader.table.cells[feature.name].factorize()[0], -1)
     changes = (np.diff(codes[codes >= 0]) != 0)[np.diff(history.series[codes >= 0]) == 0]
-    if not (changes.any() and is_numeric(reader, feature.name)):
+    if not (changes.any() and reader.is_numeric(feature.name)):
         return bool(changes.any())
     numbers = reader.read(feature.name)
     past, rows = history.gather(numbers), history.rows_ahead(2)
@@ -137,7 +137,7 @@ def _is_plan(reader: TableReader, history: Timeline, feature: Feature) -> bool:
         reader.table.note(
             f"Column {feature.name!r} {'is 0' if zero else 'stands still'} in the rows of the "
             "future, as a formula of the target would, so it is not taken as known in advance. "
-            "--known would name it."
+            f"{flag('known')} would name it."
         )
         return False
     return True

@@ -12,15 +12,16 @@ from numpy.typing import NDArray
 
 from twogate.data.series.features import (
     CYCLE_DAYS,
+    MOST_CATEGORIES,
     CategoricalFeature,
     Feature,
     FeatureEncoding,
     FourierTerm,
     NumericFeature,
+    category_of,
 )
 from twogate.data.series.timeline import Timeline
 from twogate.data.tables import TableReader, fold
-from twogate.data.tables.numbers import MOST_CATEGORIES
 from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.time_columns import describes_time
 from twogate.errors import InputError
@@ -64,26 +65,21 @@ def select_features(
     )
 
 
-def is_numeric(reader: TableReader, column: str) -> bool:
-    declared = isinstance(reader.table.cells[column].dtype, pd.CategoricalDtype)
-    return not declared and reader.attempt(column).plausible
-
-
 def filled_cells(reader: TableReader, column: str) -> NDArray[np.bool_]:
     """Mark the table's rows that have a value in `column`."""
-    if is_numeric(reader, column):
+    if reader.is_numeric(column):
         return np.isfinite(reader.attempt(column).values)
     return np.asarray(reader.labels(column) != "")
 
 
 def labels_of(reader: TableReader, timeline: Timeline, column: str) -> pd.Series:
     """A categorical column at each step, with None where it is missing."""
-    labels = reader.labels(column).str.casefold().str.rstrip(".").to_numpy(object)
+    labels = reader.labels(column).map(category_of).to_numpy(object)
     return pd.Series(timeline.gather(labels, ""), dtype="str").replace("", None)
 
 
 def _cells(reader: TableReader, training: Timeline, column: str) -> pd.Series:
-    if is_numeric(reader, column):
+    if reader.is_numeric(column):
         return pd.Series(training.gather(reader.read(column)))
     return labels_of(reader, training, column)
 
@@ -110,7 +106,7 @@ def _measurement(reader: TableReader, training: Timeline, column: str) -> Numeri
 
 def _input(reader: TableReader, training: Timeline, column: str, events: bool) -> Feature | str:
     """Return a column as an input, or the reason why it cannot be one."""
-    if is_numeric(reader, column):
+    if reader.is_numeric(column):
         measurement = _measurement(reader, training, column)
         relative = not events and _differs_in_scale(_cells(reader, training, column), training)
         return replace(measurement, events=events, relative=relative)
@@ -143,7 +139,7 @@ def _why_no_measurement(
         return "most of its cells are empty"
     if filled.nunique() == 1:
         return "it never changes"
-    if not is_numeric(reader, column):
+    if not reader.is_numeric(column):
         return "it is free text" if filled.nunique() > 0.5 * len(filled) else None
     gaps = np.diff(filled)[np.diff(training.series[filled.index]) == 0]
     one_way = (gaps > 0).all() or (gaps < 0).all()

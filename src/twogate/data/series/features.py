@@ -1,8 +1,8 @@
-"""Which columns of a table are a series' inputs, and what each becomes."""
+"""Feature encoding: what each column of a table becomes as a network's input."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
@@ -11,17 +11,16 @@ from numpy.typing import NDArray
 
 from twogate.data.tables.spacing import Times
 
+MOST_CATEGORIES = 32  # in a column of words that is an input
 CYCLE_DAYS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 
 
 @dataclass(frozen=True)
-class NumericFeature:
+class NumericColumn:
     """A numeric input. `fallback` stands in until the column's first value."""
 
     name: str
     fallback: float
-    events: bool = False  # whether an empty cell is 0, and not missing
-    relative: bool = False  # whether each of many series has it on a scale of its own
 
     @property
     def names(self) -> list[str]:
@@ -29,16 +28,30 @@ class NumericFeature:
 
 
 @dataclass(frozen=True)
-class CategoricalFeature:
+class CategoricalColumn:
     """A categorical input, one-hot over the `labels` of the training rows."""
 
     name: str
     labels: tuple[str, ...]
-    events: bool = False  # whether an empty cell is none of them, and not missing
 
     @property
     def names(self) -> list[str]:
         return [f"{self.name}={label}" for label in self.labels]
+
+
+@dataclass(frozen=True)
+class NumericFeature(NumericColumn):
+    """A forecaster's numeric input."""
+
+    events: bool = False  # whether an empty cell is 0, and not missing
+    relative: bool = False  # whether each of many series has it on a scale of its own
+
+
+@dataclass(frozen=True)
+class CategoricalFeature(CategoricalColumn):
+    """A forecaster's categorical input."""
+
+    events: bool = False  # whether an empty cell is none of the labels, and not missing
 
 
 Feature: TypeAlias = NumericFeature | CategoricalFeature
@@ -62,8 +75,8 @@ class FourierTerm:
 class FeatureEncoding:
     """The inputs of a model, in order: targets, other measurements, categories, leads, calendar.
 
-    A lead repeats the `known` features from that many steps later, so that the end of a window
-    holds their values over the horizon. One lead is enough unless the horizon exceeds the window.
+    A lead repeats the future covariates (`known`) from that many steps later, so that the end of a
+    window holds their values over the horizon. One is enough unless the horizon exceeds the window.
     """
 
     targets: tuple[NumericFeature, ...]
@@ -136,12 +149,21 @@ class FeatureEncoding:
     @property
     def names(self) -> list[str]:
         """The name of each encoded column."""
-        own = [name for column in (*self.targets, *self.features) for name in column.names]
+        own = encoded_names(self.numeric, self.categories)
         return [
             *own,
             *(f"{own[column]}[t+{lead}]" for lead in self.leads for column in self.known_columns),
-            *(f"{f}({w.cycle}*{w.harmonic})" for w in self.calendar for f in ("sin", "cos")),
+            *(f"{f}({t.cycle}*{t.harmonic})" for t in self.calendar for f in ("sin", "cos")),
         ]
+
+
+def encoded_names(*groups: Iterable[NumericColumn | CategoricalColumn]) -> list[str]:
+    return [name for group in groups for column in group for name in column.names]
+
+
+def category_of(cell: str) -> str:
+    """A forecaster's label for a cell, which ignores letter case and a closing full stop."""
+    return cell.casefold().rstrip(".")
 
 
 def leads_for(window: int, horizon: int) -> tuple[int, ...]:

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from twogate.data.messages import counted, quoted
+from twogate.data.messages import counted, flag, quoted
 from twogate.data.series.feature_selection import labels_of
 from twogate.data.series.features import FeatureEncoding
 from twogate.data.series.ids import Ids
 from twogate.data.series.instance_norm import InstanceNorm
-from twogate.data.series.time_grid import arrange, refuse_total_row, refuse_undated_totals
+from twogate.data.series.time_grid import arrange
 from twogate.data.series.timeline import Timeline
+from twogate.data.series.totals import refuse_total_row, refuse_undated_totals
 from twogate.data.series.windows import Windows, slide
 from twogate.data.tables import TableReader
 from twogate.data.tables.spacing import Spacing
@@ -102,7 +103,8 @@ def read_history(
         if (first := _closing_zeros(history, reader.read(target))) is not None:
             table.note(
                 f"Column {target!r} is 0 from {history.where(first)} on, and never "
-                "before. If those rows are yet to come, empty them or train with --missing 0."
+                "before. If those rows are yet to come, empty them or train with "
+                f"{flag('missing')} 0."
             )
     return history
 
@@ -159,7 +161,7 @@ def encode(
             for lead in encoding.leads
             for known in encoding.known_columns
         ),
-        *(wave.at(history.times) for wave in encoding.calendar),
+        *(term.at(history.times) for term in encoding.calendar),
     ]
     targets = np.column_stack(observed[: len(encoding.targets)])[steps]
     inputs = np.column_stack(encoded)
@@ -195,6 +197,7 @@ def _values(reader: TableReader, timeline: Timeline, column: str) -> NDArray[np.
         count = (values == marker).sum()
         if count > 1 and len(rest) and (rest / marker < 0.5).all():
             table.note(
-                f"{marker} looks like a marker of missing values. If so, add --missing {marker}."
+                f"{marker} looks like a marker of missing values. "
+                f"If so, add {flag('missing')} {marker}."
             )
     return timeline.gather(values)

@@ -1,4 +1,4 @@
-"""Putting the windows of many series on one scale, each by what its own series has shown so far."""
+"""Reversible instance normalisation: each window is scaled by what its series has shown so far."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ from twogate.core.arrays import Array
 from twogate.data.series.features import FeatureEncoding
 
 _BLOCK_VALUES = 1 << 20
-_MOST_SPREAD = 2.0  # of a window, in its own units: a sudden move must not swamp the network
+_MOST_SPREAD = 2.0  # of a window, once normalised: a sudden move must not swamp the network
 _MOST_WEIGHT = 20.0  # times the median, of one window's spread in the mean: it may hold a slip
-_WILD = 15.0  # spreads; a target further off is learned as this far, or it would decide the fit
+_TARGET_CLIP = (
+    15.0  # spreads; a target further off is learned as this far, or it would decide the fit
+)
 _ZERO_SHARE = 0.01
 
 
@@ -57,7 +59,7 @@ class InstanceNorm:
             mean = moves.mean(axis=2)[:, sources]
             level[block] = last + mean
             own[block] = np.sqrt(np.square(moves - mean[..., None]).mean(axis=2))
-        for column, source in enumerate(sources):  # a lead shares the units of what it repeats
+        for column, source in enumerate(sources):  # a lead shares the scale of what it repeats
             own[:, source] = np.maximum(own[:, source], own[:, column])
         own, ends = own[:, sources], series[window - 1 :]
         own[series[: len(ends)] != ends] = 0  # these would span two series, and are never used
@@ -77,7 +79,7 @@ class InstanceNorm:
     def of_targets(self, y: Array, positions: NDArray[np.intp], window: int) -> Array:
         """Rescale targets (batch, horizon, targets) for learning. With no spread, they are NaN."""
         level, spread = (a[positions, None, : y.shape[2]] for a in (self.level, self.spread))
-        limit = _WILD * (1 + y.shape[1] / window)
+        limit = _TARGET_CLIP * (1 + y.shape[1] / window)
         return np.asarray(((y - level) / np.where(spread, spread, np.nan)).clip(-limit, limit))
 
     def undo(self, y: Array, positions: NDArray[np.intp]) -> Array:

@@ -13,10 +13,10 @@ import pandas as pd
 
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
-from twogate.data.messages import quoted
+from twogate.data.messages import flag, quoted
+from twogate.data.series.features import MOST_CATEGORIES, CategoricalColumn, NumericColumn
+from twogate.data.series.totals import names_a_total
 from twogate.data.tables import Table, TableReader, as_written, fold
-from twogate.data.tables.dates import read_clock
-from twogate.data.tables.numbers import MOST_CATEGORIES
 from twogate.data.tables.time_columns import describes_time, find_time_columns
 from twogate.errors import InputError
 
@@ -29,22 +29,6 @@ _DOUBTFUL_NAME = re.compile(
     r"t|ts|seq|sample|order|pos|position|cycle|visit|elapsed|ms|seconds?|minute|hour|day|week|month"
 )
 _CLOCK = r"\d+(:\d\d){1,2}(\.\d+)?"
-
-
-@dataclass(frozen=True)
-class NumericColumn:
-    """A column of numbers. `fallback` stands in until a sequence has its first value."""
-
-    name: str
-    fallback: float
-
-
-@dataclass(frozen=True)
-class CategoricalColumn:
-    """A column of words, with an input for each of the `labels` that training met."""
-
-    name: str
-    labels: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -65,6 +49,8 @@ class Grouping:
                 "Give every row the id of its sequence."
             )
         owners, ids = pd.factorize(cells)
+        if names_a_total(ids[-1]) and (owners == len(ids) - 1).sum() == 1:
+            table.note(f"{table.name}: took {ids[-1]!r} as a sequence. Delete it if it is a total.")
         return cls(ids.to_numpy(object), owners, np.arange(len(owners)))
 
     def timed(self, reader: TableReader, columns: Sequence[str]) -> Grouping:
@@ -153,7 +139,7 @@ def _even_step(reader: TableReader, groups: Grouping, column: str) -> float:
 def _times(reader: TableReader, groups: Grouping, columns: Sequence[str]) -> Array:
     text = as_written(reader.table.cells[columns[0]])
     if len(columns) > 1 or not text.str.fullmatch(_CLOCK).all():
-        return read_clock(reader, columns, None).times
+        return reader.clock(columns).times
     parts = text.str.split(":", expand=True).fillna("0").to_numpy(np.float64)
     hours: Array = parts @ 60.0 ** -np.arange(parts.shape[1])  # of the day, or of a stopwatch
     changes = groups.changes(hours)
@@ -176,9 +162,8 @@ def choose_channels(
     measurements, categories = [], []
     others = sorted((c for c in table.columns if c not in taken), key=_natural_order)
     for column in others if features is None else features:
-        declared = isinstance(table.cells[column].dtype, pd.CategoricalDtype)
         timely = features is None and _is_time(reader, column)
-        numeric = not (declared or timely) and reader.attempt(column).plausible
+        numeric = not timely and reader.is_numeric(column)
         cells = pd.Series(reader.measurements(column)) if numeric else _categories(reader, column)
         kinds = cells.nunique()
         unfit = None
@@ -203,7 +188,8 @@ def choose_channels(
     if not (measurements or categories):
         raise InputError(
             f"{table.name} has no column to learn from. {' '.join(table.notes)} "
-            "Name the measurements with --features; for texts, use --text in place of --id."
+            f"Name the measurements with {flag('features')}; for texts, use {flag('text')} "
+            f"in place of {flag('id')}."
         )
     return tuple(measurements), tuple(categories)
 
@@ -236,7 +222,7 @@ def _why_unhelpful(cells: pd.Series, numeric: bool, groups: Grouping, labels: Ar
         return "it names the sequences" if serial or not numeric else None
     agrees = pd.Series(labels[own.index]).groupby(own.to_numpy()).nunique().max() == 1
     if agrees and own.nunique() <= len(own) / 2:
-        return "it gives the label away (--features takes it all the same)"
+        return f"it gives the label away ({flag('features')} takes it all the same)"
     return None
 
 

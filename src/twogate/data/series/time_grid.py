@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from twogate.data.messages import flag
 from twogate.data.series.ids import Ids, find_id_columns
 from twogate.data.series.timeline import Timeline
-from twogate.data.tables import Table, TableReader, as_text
-from twogate.data.tables.dates import read_clock
-from twogate.data.tables.spacing import Spacing
+from twogate.data.tables import Table, TableReader
+from twogate.data.tables.spacing import JITTER, Spacing
+from twogate.data.tables.time_format import Clock
 from twogate.errors import InputError
 
-_SUMMARY = r"(grand |sub-?)?totals?:?|sum:?|average:?"
 _MOST_INSERTED = 5  # absent steps for each row present; office hours need just over 3
 
 
@@ -34,17 +34,28 @@ def arrange(
     `spacing` is the one that a model was trained on, or None to detect it.
     """
     table = reader.table
-    series = ids.of_row if ids else np.zeros(len(table.cells), np.intp)
-    if ids and (nameless := (series < 0) & observed).any():
+    if ids and (nameless := (ids.of_row < 0) & observed).any():
         raise InputError(
             f"{table.place(table.cells.index[nameless][0])} has values but no id in "
             f"{_both(ids.columns)}. Every row needs its own: fill it in, or delete a total."
         )
     if not columns:
+        series = ids.of_row if ids else np.zeros(len(observed), np.intp)
         rows = np.argsort(series, kind="stable")[(series < 0).sum() :]
         timeline = Timeline((), rows, rows + 1.0, series[rows], Spacing("number"), ids)
         return replace(timeline, times=timeline.age + 1.0)
-    clock = read_clock(reader, columns, spacing)
+    clock = reader.clock(columns, spacing)
+    timeline = on_grid(table, clock, observed, ids)
+    reader.time_format = replace(clock.format, spacing=timeline.spacing)
+    return timeline
+
+
+def on_grid(
+    table: Table, clock: Clock, observed: NDArray[np.bool_], ids: Ids | None = None
+) -> Timeline:
+    """Do as `arrange` does with times that are read already."""
+    columns, spacing = clock.format.columns, clock.format.spacing
+    series = ids.of_row if ids else np.zeros(len(observed), np.intp)
     undated = pd.isna(clock.times)
     if (undated & observed).any():
         raise InputError(
@@ -54,7 +65,7 @@ def arrange(
     rows = np.flatnonzero(~undated & (series >= 0))
     rows = rows[np.lexsort((clock.times[rows], series[rows]))]
     times, step = clock.times[rows], spacing or Spacing("number")
-    present = Timeline(clock.columns, rows, times, series[rows], step, ids, clock.zone)
+    present = Timeline(columns, rows, times, series[rows], step, ids, clock.format.shown_in)
     joined = present.age[1:] > 0  # whether a row and the next are of one series
     if len(repeats := np.flatnonzero(joined & (times[1:] == times[:-1]))):
         raise _repeated(table, present, repeats, training=spacing is None)
@@ -71,31 +82,6 @@ def arrange(
     return _with_absent_steps(present, _whole_steps(table, present, joined))
 
 
-def refuse_total_row(table: Table) -> None:
-    """Stop at a spreadsheet's closing Total or Average row, which is no observation."""
-    last = as_text(table.cells.iloc[-1].astype(object))
-    for column in last.index[last.str.lower().str.fullmatch(_SUMMARY)]:
-        if (as_text(table.cells[column]) == last[column]).sum() == 1:  # else it is a category
-            raise InputError(
-                f"{table.place(table.cells.index[-1])} is the {last[column]!r} row, not an "
-                "observation. Delete it."
-            )
-
-
-def refuse_undated_totals(table: Table, values: NDArray[np.float64]) -> None:
-    """Stop at the totals that no date gives away: by their label, or by the sum of `values`."""
-    labels = as_text(table.cells.iloc[:, 0]).str.lower()
-    totals = labels.str.contains(r"\b(?:sub)?totals?\b").to_numpy(copy=True) & np.isfinite(values)
-    *earlier, last = np.flatnonzero(np.isfinite(values))
-    towers = abs(values[last]) > 4 * np.abs(values[earlier]).max(initial=0)
-    totals[last] |= towers and np.isclose(values[last], values[earlier].sum(), rtol=1e-3, atol=0)
-    if 0 < totals.mean() < 0.3:  # any more, and it is a category
-        raise InputError(
-            f"{table.place(table.cells.index[totals][0])} is a total, not an observation. "
-            "Delete the rows of totals."
-        )
-
-
 def _repeated(
     table: Table, present: Timeline, repeats: NDArray[np.intp], training: bool
 ) -> InputError:
@@ -106,7 +92,7 @@ def _repeated(
         more = find_id_columns(
             table, present.rows, [present.series, present.times], present.key_columns
         )
-        option = "--id " + shlex.quote(",".join([*own, *(more or ["COLUMN"])]))
+        option = f"{flag('id')} " + shlex.quote(",".join([*own, *(more or ["COLUMN"])]))
         if more and training:
             remedy = (
                 f"{_both(more)} tells the repeats apart, so add {option} to forecast each series"
@@ -125,7 +111,7 @@ def _whole_steps(table: Table, present: Timeline, joined: NDArray[np.bool_]) -> 
     """Count the steps between neighbouring rows, refusing rows that fit no even grid."""
     exact = np.where(joined, present.spacing.steps_between(present.times), 1)
     steps = np.rint(exact)
-    off_grid = np.abs(exact - steps) > 0.3
+    off_grid = np.abs(exact - steps) > JITTER
     if (steps < 1).any() or off_grid.sum() > 0.1 * joined.sum():
         first = int(np.argmax((steps < 1) | off_grid))
         raise InputError(

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from twogate.data.series.ids import Ids
 from twogate.data.tables import fold
-from twogate.data.tables.dates import PARTS
 from twogate.data.tables.spacing import Spacing, Times
+from twogate.data.tables.time_format import PARTS
 
 
 @dataclass(frozen=True)

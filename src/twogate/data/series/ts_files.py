@@ -13,7 +13,7 @@ import pandas as pd
 from twogate._files import StrPath
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
-from twogate.data.files import read_text
+from twogate.data.files import read_lines
 from twogate.data.tables.numbers import LARGEST_VALUE
 from twogate.errors import FileError, InputError
 
@@ -32,7 +32,7 @@ def is_ts_file(source: object) -> bool:
 
 
 def read_ts(path: StrPath) -> TsFile:
-    stripped = enumerate(map(str.strip, re.split(r"\r\n?|\n", read_text(path))), 1)
+    stripped = enumerate(map(str.strip, read_lines(path)), 1)
     lines = ((number, line) for number, line in stripped if line and line[0] not in "#%")
     tags: dict[str, list[str]] = {}
     for _, line in lines:

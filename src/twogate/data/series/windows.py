@@ -23,7 +23,7 @@ class Windows:
     reach: NDArray[np.intp]  # (positions,): the steps of the horizon within the part and the series
     series: NDArray[np.intp]  # (positions,)
     positions: NDArray[np.intp]  # the pairs in use; position p has inputs from step p onwards
-    norm: InstanceNorm | None = None  # if set, `x` and `y` are in these
+    norm: InstanceNorm | None = None  # if set, `x` and `y` are normalised by it
 
     @classmethod
     def over(

@@ -1,4 +1,4 @@
-"""Cut CSV and its relatives into rows of cells."""
+"""Separators: finding them, and cutting CSV and its relatives into rows of cells."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeAlias
 
-from twogate.errors import FileError
+from twogate.data.tables.table import fold
+from twogate.errors import FileError, InputError
 
 Row: TypeAlias = tuple[int, list[Any]]  # the number of its last line, and its cells
 
@@ -41,6 +42,37 @@ def find_separator(text: str, known_names: Callable[[list[str]], int], texts: bo
     best = max(_SEPARATORS, key=merit)
     headers = [cells for top in tops.values() for cells in top if known_names(cells)]
     return _WHOLE_LINES if texts and {len(cells) for cells in headers} == {1} else best
+
+
+def common_separator(lines: Sequence[str], among: Sequence[str] = _SEPARATORS) -> str:
+    """For lines that may have no header: the first separator that most of them have, or ""."""
+    return next((s for s in among if 2 * sum(s in line for line in lines) > len(lines)), "")
+
+
+def possible_names(line: str) -> set[str]:
+    """The folded cells that a line would have as a header, whatever its separator."""
+    return {fold(cell) for cell in re.split(f'[{_SEPARATORS}"]', line)} - {""}
+
+
+def split_line(line: str, usual: str = "", width: int = 0) -> tuple[list[str], str]:
+    """One line's trimmed cells, and their separator: a space if it has no other.
+
+    The `usual` separator is taken if it gives `width` cells and the line's own does not.
+    """
+
+    def cut(separator: str) -> list[str]:
+        rows = csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True)
+        return [cell.strip() for cell in next(rows)]
+
+    own = common_separator([line], ";\t|,") or " "
+    for separator in (own, usual) if usual not in ("", " ", own) else ():
+        with suppress(csv.Error):
+            if len(cells := cut(separator)) == width:
+                return cells, separator
+    try:
+        return cut(own), own
+    except csv.Error as error:
+        raise InputError(f"cannot cut this line into cells ({error}).") from error
 
 
 def split_rows(text: str, separator: str, name: str) -> list[Row]:

@@ -7,16 +7,17 @@ import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from twogate.data.files import decode, read_bytes
-from twogate.data.messages import quoted
+from twogate.data.files import OLD_EXCEL, PARQUET, XLSX, TextFile, decode, read_bytes
+from twogate.data.messages import flag, quoted
 from twogate.data.tables.delimited import TOP_ROWS, Row, find_separator, split_rows
-from twogate.data.tables.table import Source, Table, fold
+from twogate.data.tables.table import Dialect, Source, Table, fold
 from twogate.errors import FileError, InputError
 
 
@@ -39,23 +40,27 @@ def read_table(
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Expected a file's path or a dataframe, got {type(source).__name__}.")
     path, content = Path(source), read_bytes(source)
-    wanted = {fold(part) for name in expect for part in (name, *name.split(","))}
-    if content.startswith(b"PK\x03\x04"):
-        return _read_workbook(content, str(path), wanted, sheet, usual_sheet, texts)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
+    if content.startswith(XLSX):
+        return _read_workbook(content, str(path), _folded(expect), sheet, usual_sheet, texts)
+    if content.startswith(OLD_EXCEL):
         raise FileError(f"{path} is an old or encrypted Excel workbook. Save it as .xlsx or CSV.")
     if sheet is not None:
-        raise InputError(f"--sheet is for xlsx workbooks, and {path} is not one.")
-    if content.startswith(b"PAR1"):
+        raise InputError(f"{flag('sheet')} is for xlsx workbooks, and {path} is not one.")
+    if content.startswith(PARQUET):
         return _read_parquet(content, str(path))
-    text = decode(content, path, "CSV, TSV, Parquet or xlsx")
-    return table_of_text(text, str(path), wanted, texts)
+    return table_of_text(decode(content, path, "CSV, TSV, Parquet or xlsx"), expect, texts)
 
 
-def table_of_text(text: str, name: str, wanted: set[str], texts: bool) -> Table:
-    """Do as `read_table` does with a text file that is read already. `wanted` names are folded."""
-    separator = find_separator(text, lambda cells: _matches(cells, wanted), texts)
-    return _from_rows(split_rows(text, separator, name), name, wanted, separator, texts)
+def table_of_text(file: TextFile, expect: Sequence[str], texts: bool) -> Table:
+    """Do as `read_table` does with a text file that is read already."""
+    wanted = _folded(expect)
+    separator = find_separator(file.text, lambda cells: _matches(cells, wanted), texts)
+    rows = split_rows(file.text, separator, file.name)
+    return _from_rows(rows, file.name, wanted, Dialect(separator, file.encoding), texts)
+
+
+def _folded(names: Sequence[str]) -> set[str]:
+    return {fold(part) for name in names for part in (name, *name.split(","))}
 
 
 def _read_workbook(
@@ -86,11 +91,10 @@ def _read_workbook(
             if any(_matches(cells, wanted) for _, cells in rows[:TOP_ROWS])
         ]
     title = max(titles or sheets, key=lambda title: (title == usual_sheet, len(sheets[title])))
-    table = _from_rows(sheets[title], name, wanted, None, texts)
-    table.sheet = title
+    table = _from_rows(sheets[title], name, wanted, Dialect(sheet=title), texts)
     if len(titles) > 1:
         which = "the sheet of training" if title == usual_sheet else "the longest sheet"
-        table.note(f"Read {which}, {title!r}; --sheet chooses another.")
+        table.note(f"Read {which}, {title!r}; {flag('sheet')} chooses another.")
     return table
 
 
@@ -117,7 +121,7 @@ def _from_frame(frame: pd.DataFrame, name: str) -> Table:
 
 
 def _from_rows(
-    rows: list[Row], name: str, wanted: set[str], separator: str | None, texts: bool
+    rows: list[Row], name: str, wanted: set[str], dialect: Dialect, texts: bool
 ) -> Table:
     filled = [row for row in rows if any(map(_filled, row[1]))]
     if not filled:
@@ -125,13 +129,13 @@ def _from_rows(
     header_line, header = max(
         filled[:TOP_ROWS], key=lambda row: (_matches(row[1], wanted), _words(row[1]))
     )
-    width = len(header)
+    width, separator = len(header), dialect.separator
     if width == 1 and texts:
         filled = _with_gaps([row for row in rows if row[0] > header_line])
     elif width == 1 and separator:  # here a row of "" is an empty cell, and not an empty line
         filled = [row for row in rows if row[1]]
     body = [row for row in filled if row[0] > header_line]
-    table = Table(pd.DataFrame(), name, separator)
+    table = Table(pd.DataFrame(), name, replace(dialect, header=header_line))
     if not _words(header):
         raise InputError(
             f"{table.place(header_line)}: expected column names, found {quoted(header)}. "

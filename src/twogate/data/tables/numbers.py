@@ -1,35 +1,45 @@
-"""Turn cells into numbers: ``$1,200``, ``(35)``, ``1.234,5``, ``12 kg``, ``n/a``."""
+"""Number formats: ``$1,200``, ``(35)``, ``1.234,5``, ``12 kg``, ``n/a``.
+
+Cells arrive here trimmed, in lower case and in Unicode's form NFKC.
+"""
 
 from __future__ import annotations
 
+import math
 import re
-from dataclasses import dataclass
-from numbers import Number
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
+from twogate.errors import InputError
+
 LARGEST_VALUE = 1e30  # leaves room for sums in float32
-MOST_CATEGORIES = 32  # in a column of words that is an input
 _EMPTY_WORDS = (
     *("", "na", "n/a", "n.a.", "nan", "null", "none", "?", "-", "--", "\u2013", "\u2014", "."),
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
 _TRUTH_VALUES = {"true": "1", "false": "0"}
-_CURRENCY = "[$€£¥₹₩₽₺₪฿]"
-_UNIT = r"(?:%|(?!e[+-]?\d)(?:°|[^\W\d_])\S{0,9})"
-_CURRENCY_CODE = r"[a-z]{3} "
+_CURRENCY = re.compile("[$€£¥₹₩₽₺₪฿]")
+# A currency's code before the number, and a unit after it.
+_AFFIXES = re.compile(r"([a-z]{3} )?[\d\s.,()+-]+?(%|(?!e[+-]?\d)(?:°|[^\W\d_])\S{0,9})?")
+_UNADORNED = re.compile(r"[\d.,+-]*\d|")
+_MARKED = re.compile(r"\d[.,]\d")
+_UNGROUPED = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 
 
-def _pattern(decimal: str) -> str:
+def _grammar(decimal: str) -> re.Pattern[str]:
     point, group = re.escape(decimal), "[ '\u2019" + ("," if decimal == "." else ".") + "]"
     lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if decimal == "." else ""
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+{lakhs})"
-    return rf"[+-]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:e[+-]?\d+)?"
+    return re.compile(rf"[+-]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:e[+-]?\d+)?")
 
 
-_PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
+_GRAMMARS = {decimal: _grammar(decimal) for decimal in ".,"}
+_TO_PYTHON = {".": str.maketrans("", "", " '\u2019,"), ",": str.maketrans(",", ".", " '\u2019.")}
 
 
 @dataclass(frozen=True)
@@ -45,38 +55,134 @@ class Numbers:
         return bool(np.isfinite(self.values).sum() >= self.unreadable.sum())
 
 
-def _stored_as_numbers(cells: pd.Series) -> NDArray[np.bool_]:
-    """Mark the cells of a workbook or dataframe that need no parsing."""
-    if cells.dtype != object:
-        return np.zeros(len(cells), bool)
-    return np.array([isinstance(c, Number) and not isinstance(c, complex) for c in cells], bool)
+@dataclass(frozen=True)
+class MissingValues:
+    """The user's markers of missing cells. One matches by its text, or by its value."""
+
+    markers: tuple[str, ...] = ()
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset([*_EMPTY_WORDS, *self.markers])
+
+    @cached_property
+    def values(self) -> list[float]:
+        digits = NumberFormat.infer(self.markers).digits(self.markers)
+        return list(np.fmax(_floats(digits, "."), _floats(digits, ",")))
+
+    def blanked(self, cells: Sequence[str]) -> list[str]:
+        words = self.words
+        return ["" if cell in words else cell for cell in cells]
+
+    def numbers(self, values: NDArray[np.float64]) -> Numbers:
+        """Sort out `values`, in which an unreadable cell is infinite."""
+        unreadable = np.isinf(values)
+        marked = np.isin(values, self.values)
+        return Numbers(np.where(unreadable | marked, np.nan, values), unreadable)
 
 
-def _bare(text: pd.Series) -> pd.Series:
-    """Strip a column's currency or unit, and put minus signs in front."""
-    if text.str.fullmatch(r"[\d.,+-]*\d|").all():
-        return text
-    text = text.replace(_TRUTH_VALUES).str.replace("[\u2212\u2013]", "-", regex=True)
-    filled = text[text != ""]
-    symbol = re.search(_CURRENCY, "".join(filled[filled.str.contains(_CURRENCY)].head(1)))
-    if symbol:  # only the first: a cell in another currency stays unreadable
-        text = text.str.replace(rf"\s*{re.escape(symbol[0])}\s*", "", regex=True)
-        text = text.replace("-", "0")  # the accounting format writes zero as "$ -"
-    elif len(filled):  # a unit counts only if every cell has it, as "12k" among 900s is not 12
-        unit = re.fullmatch(rf"({_CURRENCY_CODE})?[\d\s.,()+-]+?({_UNIT})?", filled.iloc[0])
-        before, after = (part or "" for part in unit.groups()) if unit else ("", "")
-        if (filled.str.startswith(before) & filled.str.endswith(after)).all():
-            text = text.str.removeprefix(before).str.removesuffix(after).str.strip()
-    text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
-    return text.str.replace(r"^(.+)-$", r"-\1", regex=True).replace("-", "")
+NO_MARKERS = MissingValues()
 
 
-def _evident_mark(text: pd.Series) -> str | None:
-    point, comma = (int(text.str.fullmatch(_PATTERNS[mark]).sum()) for mark in ".,")
-    return None if point == comma else "." if point > comma else ","
+@dataclass(frozen=True)
+class NumberFormat:
+    """How one column writes its numbers. Its methods take "" for a missing cell."""
+
+    decimal: str = ""  # the decimal mark, or "" while no cell has had one
+    certain: bool = False  # whether the user or the column itself has ruled out the other mark
+    currency: str = ""  # a symbol that any cell may have
+    prefix: str = ""  # every cell has these two
+    suffix: str = ""
+
+    @classmethod
+    def infer(cls, cells: Sequence[str]) -> NumberFormat:
+        """What the column shows by itself. `ambiguous` finds what that leaves open."""
+        form, filled = cls(), list(filter(None, cells))
+        if not all(map(_UNADORNED.fullmatch, filled)):
+            filled = list(map(_respelled, filled))
+            if symbol := next(filter(None, map(_CURRENCY.search, filled)), None):
+                form = cls(currency=symbol[0])  # a cell in another currency stays unreadable
+            elif affixes := _AFFIXES.fullmatch(filled[0]):
+                # A unit counts only if every cell has it, as "12k" among 900s is not 12.
+                prefix, suffix = affixes.groups("")
+                if all(cell.startswith(prefix) and cell.endswith(suffix) for cell in filled):
+                    form = cls(prefix=prefix, suffix=suffix)
+            filled = list(form.digits(filled))
+        mark = _evident_mark(filled)
+        return replace(form, decimal=mark, certain=bool(mark))
+
+    def ambiguous(self, cells: Sequence[str]) -> int | None:
+        """The first cell, such as 1.200, whose value depends on a mark that is not chosen yet."""
+        for index, digits in enumerate(() if self.decimal else self.digits(cells)):
+            if _MARKED.search(digits) and _GRAMMARS["."].fullmatch(digits):
+                return index
+        return None
+
+    def settles(self, cell: str) -> bool:
+        """Whether a further cell neither shows the decimal mark nor is the first to need one."""
+        return self.certain or not (
+            _evident_mark(self.digits([cell])) or self.ambiguous([cell]) == 0
+        )
+
+    def parse(self, cells: Sequence[str]) -> list[float]:
+        """The values, with NaN for a missing cell and infinity for one in another format."""
+        return _floats(self.digits(cells), self.decimal or ".", unreadable=math.inf)
+
+    def digits(self, cells: Sequence[str]) -> Sequence[str]:
+        """The cells without their currency or unit, and with any minus sign in front."""
+        if not (self.prefix or self.suffix) and all(map(_UNADORNED.fullmatch, cells)):
+            return cells
+        return [cell and self._stripped(_respelled(cell)) for cell in cells]
+
+    def _stripped(self, cell: str) -> str:
+        if self.currency:
+            cell = "".join(part.strip() for part in cell.split(self.currency))
+            cell = "0" if cell == "-" else cell  # the accounting format writes zero as "$ -"
+        elif cell.startswith(self.prefix) and cell.endswith(self.suffix):
+            cell = cell.removeprefix(self.prefix).removesuffix(self.suffix).strip()
+        else:
+            return "?"
+        if len(cell) > 2 and cell[0] + cell[-1] == "()":
+            cell = "-" + cell[1:-1]
+        if cell == "-":
+            return ""
+        return "-" + cell[:-1] if cell.endswith("-") else cell
 
 
-def _convert(text: pd.Series, decimal: str) -> NDArray[np.float64]:
-    digits = text.str.replace(rf"[^\de+{decimal}-]", "", regex=True).str.replace(",", ".")
-    valid = text.str.fullmatch(_PATTERNS[decimal])
-    return digits.where(valid, "nan").to_numpy(object).astype(np.float64)
+def looks_numeric(cell: str) -> bool:
+    """Whether a lone cell, in any letter case, is a plain number, NaN or infinity."""
+    return bool(_UNGROUPED.fullmatch(cell) or _NOT_FINITE.fullmatch(cell))
+
+
+def plain_number(cell: str, decimal_comma: bool) -> float | None:
+    """Read a cell that has no column to go by, and so may have no thousands mark.
+
+    Unless a `decimal_comma` is to be expected, 1,200 is refused.
+    """
+    cell = cell.replace("\u2212", "-")
+    if not _UNGROUPED.fullmatch(cell):
+        return None
+    if not decimal_comma and re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell):
+        raise InputError(
+            f"{cell!r} could have a decimal comma or a thousands mark. "
+            "Write a decimal point, and no thousands mark."
+        )
+    return float(cell.replace(",", "."))
+
+
+def _respelled(cell: str) -> str:
+    return _TRUTH_VALUES.get(cell, cell).replace("\u2212", "-").replace("\u2013", "-")
+
+
+def _evident_mark(digits: Sequence[str]) -> str:
+    """The decimal mark that reads more of the cells, or "" for a tie."""
+    marked = [cell for cell in digits if "." in cell or "," in cell]
+    point, comma = (sum(map(bool, map(_GRAMMARS[mark].fullmatch, marked))) for mark in ".,")
+    return "" if point == comma else "." if point > comma else ","
+
+
+def _floats(digits: Sequence[str], decimal: str, unreadable: float = math.nan) -> list[float]:
+    valid, table = _GRAMMARS[decimal].fullmatch, _TO_PYTHON[decimal]
+    return [
+        float(c.translate(table)) if valid(c) else unreadable if c else math.nan for c in digits
+    ]

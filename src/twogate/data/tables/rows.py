@@ -1,21 +1,34 @@
-"""Read rows of numbers one line at a time, as a sensor or another program prints them."""
+"""Read a table one row at a time, as a sensor or another program prints it."""
 
-import csv
-import re
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple, TextIO
+from unicodedata import normalize
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from twogate.data.messages import quoted
+from twogate.data.tables.delimited import split_line
+from twogate.data.tables.numbers import LARGEST_VALUE, looks_numeric, plain_number
+from twogate.data.tables.reader import TableReader
+from twogate.data.tables.schema import Schema, SchemaMismatchError, SchemaRow
+from twogate.data.tables.spacing import Spacing, Times
+from twogate.data.tables.table import Dialect, Table, fold
 from twogate.errors import InputError
 
 SOURCE = "the input"  # in messages
 LONGEST_LINE = 2**20  # characters; it bounds the memory that a line can take
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
-_THOUSANDS_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
+ROWS_KEPT = 100  # to infer the schema from
 
 
 class Row(NamedTuple):
-    """The cells of one line."""
+    """The cells of one line, without empty ones at its end."""
 
     cells: list[str]
     separator: str
@@ -23,21 +36,15 @@ class Row(NamedTuple):
     @property
     def is_words(self) -> bool:
         """Whether it could be a header."""
-        named = (c for c in self.cells if any(map(str.isalpha, c)))
-        return any(named) and not any(
-            _NUMBER.fullmatch(cell) or _NOT_FINITE.fullmatch(cell) for cell in self.cells
-        )
+        named = any(map(str.isalpha, "".join(self.cells)))
+        return named and not any(map(looks_numeric, self.cells))
 
     def number(self, column: int) -> float:
-        cell = self.cells[column].replace("\u2212", "-")
-        if not _NUMBER.fullmatch(cell):
+        """Read a cell of a stream that has no schema."""
+        cell = self.cells[column]
+        if (value := plain_number(cell, decimal_comma=self.separator == ";")) is None:
             raise InputError(f"expected a finite number in column {column + 1}, got {cell[:40]!r}.")
-        if self.separator != ";" and _THOUSANDS_OR_DECIMAL.fullmatch(cell):
-            raise InputError(
-                f"{cell!r} could have a decimal comma or a thousands mark. "
-                "Write a decimal point, and no thousands mark."
-            )
-        return float(cell.replace(",", "."))
+        return value
 
 
 def lines_of(file: TextIO) -> Iterator[str]:
@@ -49,20 +56,125 @@ def lines_of(file: TextIO) -> Iterator[str]:
         yield line
 
 
-def split(line: str) -> Row:
-    """Cut at semicolons, or else at tabs, bars, commas or spaces. `[1, 2]` is read as `1, 2`."""
+def split(line: str, header: Row | None = None) -> Row:
+    """Cut a line into cells, like any `header` if it can be. `[1, 2]` is read as `1, 2`."""
     if len(line) > LONGEST_LINE:
         raise InputError(f"a line may have {LONGEST_LINE:,} characters, and this one has more.")
     if "\0" in line:
         raise InputError("expected UTF-8 text, got NUL bytes. Is it UTF-16, or a binary file?")
     text = line.strip(" \r\n")
     text = text[1:-1].strip() if text.startswith("[") and text.endswith("]") else text
-    separator = next((mark for mark in ";\t|," if mark in text), " ")
-    try:
-        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error as error:
-        raise InputError(f"cannot cut this line into cells ({error}).") from error
-    cells = [cell.strip() for cell in cells]
+    like = (header.separator, len(header.cells)) if header else ()
+    cells, separator = split_line(text, *like)
     while cells and not cells[-1]:
         cells.pop()
     return Row(cells, separator)
+
+
+def row_notes(filled: Sequence[str], unseen: Sequence[str]) -> list[str]:
+    """Say what a row lacked, and which of its columns had a category that is new to the model."""
+    notes = [f"filled {' and '.join(filled)} from the past."] * bool(filled)
+    return notes + [f"{quoted(unseen)} has a new category, which has no effect."] * bool(unseen)
+
+
+@dataclass(frozen=True)
+class Record:
+    """A row, read."""
+
+    line: int
+    cells: dict[str, str]
+    numbers: NDArray[np.float64]  # NaN where missing
+    times: Times  # of the rows kept, and then its own; empty if no column gives the time
+    schema: Schema
+    reread: NDArray[np.float64] | None = None  # the latest earlier numbers, under a new schema
+
+    def label(self, column: str) -> str:
+        """A category, or "" if it is missing."""
+        cell = self.cells[column]
+        return "" if cell.lower() in self.schema.missing.markers else cell
+
+
+class RowReader:
+    """Reads the rows under a header, each as `TableReader` would at the end of their table.
+
+    The schema is inferred from the first row and applied to the next. Only when a row does not
+    fit it is it inferred again, from that row and those kept.
+    """
+
+    def __init__(
+        self,
+        header: Row,
+        numeric: Sequence[str],
+        categorical: Sequence[str],
+        missing: Sequence[str],
+        usual_decimal: str,
+        time: Sequence[str] = (),
+        spacing: Spacing | None = None,
+    ) -> None:
+        needed, found = [*time, *numeric, *categorical], [fold(cell) for cell in header.cells]
+        if absent := [name for name in needed if found.count(fold(name)) != 1]:
+            raise InputError(
+                f"expected a header with each of {quoted(needed, limit=30)} once, "
+                f"which is not so for {quoted(absent)}."
+            )
+        self._positions = {name: found.index(fold(name)) for name in needed}
+        self._width, self._numeric, self._time, self._spacing = len(found), numeric, time, spacing
+        self._missing, self._usual_decimal = missing, usual_decimal
+        self._kept: deque[tuple[int, dict[str, str]]] = deque(maxlen=ROWS_KEPT)
+        self.last: Record | None = None  # the latest row that was kept
+
+    def read(self, line: int, row: Row, alone: bool = False) -> Record:
+        """Read a row, `alone` or after those kept. Nothing changes until it is passed to `keep`."""
+        if len(row.cells) > self._width:
+            raise InputError(
+                f"expected {self._width} cells, as in the header, got {len(row.cells)}."
+            )
+        padded = row.cells + [""] * self._width
+        cells = {name: normalize("NFKC", padded[n]).strip() for name, n in self._positions.items()}
+        if self.last and not alone:
+            with suppress(SchemaMismatchError):
+                return self._applied(line, cells, self.last)
+        rows = dict([*(() if alone else self._kept), (line, cells)])
+        return self._inferred(rows, row.separator, self.last.schema if self.last else None)
+
+    def keep(self, record: Record) -> None:
+        self._kept.append((record.line, record.cells))
+        self.last = record
+
+    def lines_with(self, record: Record) -> Table:
+        """A table of no columns, whose rows are those of `record.times`. It is for messages."""
+        lines = np.array([*(line for line, _ in self._kept), record.line])
+        return Table(pd.DataFrame(index=lines), SOURCE, record.schema.dialect)
+
+    def _applied(self, line: int, cells: dict[str, str], last: Record) -> Record:
+        schema, times = last.schema, last.times
+        row = SchemaRow(schema, cells)
+        if schema.time:
+            clock = schema.time.read(row)
+            if clock.format != schema.time:
+                raise SchemaMismatchError
+            times = np.append(times[-ROWS_KEPT:], clock.times)
+        numbers = np.array([row.number(name) for name in self._numeric])
+        if (np.abs(numbers) > LARGEST_VALUE).any():
+            raise SchemaMismatchError
+        return Record(line, cells, numbers, times, schema)
+
+    def _inferred(
+        self, rows: dict[int, dict[str, str]], separator: str, earlier: Schema | None
+    ) -> Record:
+        *_, (line, cells) = rows.items()
+        frame = pd.DataFrame(list(rows.values()), list(rows), dtype="str")
+        table = Table(frame, SOURCE, Dialect(separator, "utf_8"))
+        reader = TableReader(table, self._missing, usual_decimal=self._usual_decimal)
+        if earlier:  # the rows that settled a format may no longer be among those kept
+            row = SchemaRow(earlier, cells)
+            certain = (name for name, form in earlier.numbers.items() if form.certain)
+            reader.number_formats = {
+                n: earlier.numbers[n] for n in certain if not np.isinf(row.number(n))
+            }
+        times = reader.clock(self._time, self._spacing).times if self._time else np.empty(0)
+        numbers = pd.DataFrame(
+            {name: reader.measurements(name) for name in self._numeric}, frame.index
+        )
+        reread = numbers.shift().ffill().to_numpy(np.float64)[-1]
+        return Record(line, cells, numbers.to_numpy(np.float64)[-1], times, reader.schema, reread)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Times: TypeAlias = NDArray[Any]  # datetime64[us], or float64 where time is a plain number
 
+JITTER = 0.3  # of a step, that a row may lie off the grid
 _MINUTE, _HOUR, _DAY, _WEEK = 60.0, 3600.0, 86400.0, 604800.0
 _YEAR = 365.25 * _DAY
 _NAMED = {"week": _WEEK, "day": _DAY, "hour": _HOUR, "minute": _MINUTE, "second": 1.0}
@@ -60,6 +61,12 @@ class Spacing:
         else:
             gaps = np.diff(times) / (_SECOND if self.unit == "second" else 1)
         return gaps / self.size
+
+    def is_next(self, earlier: Any, later: Any) -> bool:
+        """Whether a time is one step after another, give or take a clock's jitter."""
+        if pd.isna(later):
+            return False
+        return bool(abs(self.steps_between(np.array([earlier, later]))[0] - 1) <= JITTER)
 
     def advance(
         self, starts: Times, steps: NDArray[np.int64], day: NDArray[np.int64] | int

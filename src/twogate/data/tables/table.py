@@ -1,4 +1,4 @@
-"""Read a table as people save it, leaving every cell as it was written.
+"""A table, with every cell as it was written.
 
 What a cell means (a number, a date, a label such as ``NA`` or ``007``) is for the task to say.
 """
@@ -6,7 +6,6 @@ What a cell means (a number, a date, a label such as ``NA`` or ``007``) is for t
 from __future__ import annotations
 
 import difflib
-import logging
 import os
 import re
 import unicodedata
@@ -16,10 +15,20 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from twogate.data.messages import quoted
+from twogate.data.messages import note, quoted
 from twogate.errors import InputError
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a file becomes cells. A dataframe or a Parquet file needs none of this."""
+
+    separator: str | None = None  # None unless the source is text
+    encoding: str = ""
+    sheet: str = ""  # its title, if the source is a workbook
+    header: int = 0  # the number of the line with the columns' names, if there is one
 
 
 @dataclass
@@ -28,10 +37,17 @@ class Table:
 
     cells: pd.DataFrame
     name: str
-    separator: str | None = None  # None unless the source is text
-    sheet: str = ""  # its title, if the source is a workbook
+    dialect: Dialect = field(default_factory=Dialect)
     notes: list[str] = field(default_factory=list)  # what was assumed or repaired, for the user
     _logged: int = 0
+
+    @property
+    def separator(self) -> str | None:
+        return self.dialect.separator
+
+    @property
+    def sheet(self) -> str:
+        return self.dialect.sheet
 
     @property
     def columns(self) -> list[str]:
@@ -78,8 +94,8 @@ class Table:
 
     def log_notes(self) -> None:
         """Pass new notes to the "twogate" logger, which by default prints to standard error."""
-        for note in self.notes[self._logged :]:
-            logging.getLogger("twogate").warning("%s", note)
+        for text in self.notes[self._logged :]:
+            note(text)
         self._logged = len(self.notes)
 
     def place(self, *rows: Any) -> str:

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from twogate.data.tables.dates import PARTS, _holds_clock_times, holds_dates
 from twogate.data.tables.reader import TableReader
 from twogate.data.tables.table import fold
+from twogate.data.tables.time_format import PARTS
 
 _TIME_NAME = re.compile(
     r"(.*date|time|timestamp|datetime|epoch|unixtime|ts|ds|t|fy|yr"
@@ -29,7 +29,7 @@ def find_time_columns(
     table = reader.table
     free = [column for column in table.columns if column not in taken]
     parts = {fold(column): column for column in free if fold(column) in PARTS}
-    dated = [column for column in free if holds_dates(table.cells[column])]
+    dated = [column for column in free if reader.holds_dates(column)]
     # Of several date columns, the series' own is the one that repeats least.
     dated.sort(key=lambda column: -table.cells[column].nunique())
     if not dated and "year" in parts:
@@ -41,7 +41,7 @@ def find_time_columns(
     for column in dated + named:
         if not _repeats(table.cells[column], series):
             return [column]
-        clocks = [c for c in free if c != column and _holds_clock_times(reader, c)]
+        clocks = [c for c in free if c != column and reader.holds_times_of_day(c)]
         return [column, *(clocks[:1] or [parts[p] for p in ("hour", "minute") if p in parts])]
     return []
 
@@ -49,7 +49,7 @@ def find_time_columns(
 def describes_time(reader: TableReader, column: str) -> bool:
     """Whether a column holds dates, times of day or a part of a date, and so measures nothing."""
     named = fold(column) in (*PARTS, "yr", "date", "timestamp") or _is_numeric_time(reader, column)
-    return named or holds_dates(reader.table.cells[column]) or _holds_clock_times(reader, column)
+    return named or reader.holds_dates(column) or reader.holds_times_of_day(column)
 
 
 def _repeats(cells: pd.Series, series: NDArray[np.intp] | None) -> bool:

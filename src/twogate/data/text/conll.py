@@ -11,7 +11,7 @@ from itertools import islice, pairwise
 from conllu.exceptions import ParseException
 from conllu.parser import DEFAULT_FIELD_PARSERS, DEFAULT_FIELDS, parse_line
 
-from twogate.data.messages import note
+from twogate.data.messages import flag, note
 from twogate.data.tables import fold
 from twogate.data.text.sentences import Row, Sentences
 from twogate.data.text.words import words
@@ -134,7 +134,9 @@ class Layout:
         fields = self._plus_fields() or DEFAULT_FIELDS
         if tag and not self.offers(tag):
             choices = ", ".join(self._plus_fields() or TAG_FIELDS)
-            raise InputError(f"For {self.name}, --tag must be one of {choices}; got {tag!r}.")
+            raise InputError(
+                f"For {self.name}, {flag('tag')} must be one of {choices}; got {tag!r}."
+            )
         if not {"id", "form"} <= {*fields}:
             raise InputError(f"{self.name}: global.columns must name ID and FORM.")
         field, parsers = tag.lower() or "upos", {"id": DEFAULT_FIELD_PARSERS["id"]}
@@ -198,8 +200,8 @@ class Layout:
             )
         if tag and not self.offers(tag):
             raise InputError(
-                f"{self.name} has {self.width} plain columns, so --tag must be the number of one "
-                f"of them; got {tag!r}."
+                f"{self.name} has {self.width} plain columns, so {flag('tag')} must be the "
+                f"number of one of them; got {tag!r}."
             )
         word_at, tag_at = int(self.width > 2 and self.numbered), self.width - 1
         if header := self.header:

@@ -13,8 +13,10 @@ from itertools import chain, islice
 
 import pandas as pd
 
+from twogate.data.files import TextFile
 from twogate.data.tables import Table, fold
-from twogate.data.tables.delimited import Row, split_rows
+from twogate.data.tables.delimited import Row, common_separator, possible_names, split_rows
+from twogate.data.tables.table import Dialect
 from twogate.errors import FileError
 
 WIDE_GAP, GAP = "  ", " "  # the separators of dictionaries
@@ -29,22 +31,20 @@ _NAME = re.compile(r"[^\W\d][\w-]*( \(?\w+\)?)?")
 
 @dataclass(frozen=True)
 class Lines:
-    name: str
-    text: str
+    """A text file, and what its first lines show of its layout."""
+
+    file: TextFile
+
+    @property
+    def name(self) -> str:
+        return self.file.name
 
     @cached_property
     def separator(self) -> str:
         """What cuts most lines into cells, or "" if nothing does."""
         top = [line for _, line in islice(self._entries(), _TOP)]
-
-        def most(found: Iterator[bool]) -> bool:
-            return 2 * sum(found) > len(top)
-
-        for mark in "\t;|,":
-            if most(mark in line for line in top):
-                return mark
-        if most(WIDE_GAP in line.strip() for line in top):
-            return WIDE_GAP
+        if found := common_separator(top) or common_separator([*map(str.strip, top)], [WIDE_GAP]):
+            return found
         rests = [" ".join(_REMARK.sub("", line).split()[1:]) for line in top]
         return GAP if _are_pronunciations(rests) else ""
 
@@ -77,7 +77,7 @@ class Lines:
     def has_column(self, source: str, target: str) -> bool:
         """Whether a header names `source`. A list of words may hold that word further down."""
         lines = [line for _, line in islice(self._lines(), _TOP)]
-        rows = [{fold(c.strip(' "')) for c in re.split("[\t;|,]", line)} - {""} for line in lines]
+        rows = list(map(possible_names, lines))
         starts = [row for above, row in zip([set(), *rows], rows, strict=False) if not above]
         likely = [*list(filter(None, starts))[:2], *[row for row in rows if len(row) > 1][:1]]
         return (
@@ -131,10 +131,13 @@ class Lines:
         return self.is_dictionary and wordy and _are_pronunciations([c[1] for c in self.top])
 
     def _table(self, numbers: list[int] | range, **columns: list[str]) -> Table:
-        return Table(pd.DataFrame(columns, numbers, dtype="str"), self.name, self.separator or "\n")
+        dialect = Dialect(self.separator or "\n", self.file.encoding)
+        return Table(pd.DataFrame(columns, numbers, dtype="str"), self.name, dialect)
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        return enumerate((line.rstrip("\n") for line in io.StringIO(self.text, newline=None)), 1)
+        return enumerate(
+            (line.rstrip("\n") for line in io.StringIO(self.file.text, newline=None)), 1
+        )
 
     def _entries(self) -> Iterator[tuple[int, str]]:
         return (row for row in self._lines() if row[1].strip() and not _NOT_AN_ENTRY.match(row[1]))
@@ -144,7 +147,7 @@ class Lines:
         if self.is_dictionary:
             rows = ((number, self._entry(line)) for number, line in self._entries())
         else:
-            rows = split_rows(self.text, self.separator, self.name)
+            rows = split_rows(self.file.text, self.separator, self.name)
         for number, cells in rows:
             filled = [cell for cell in cells if cell.strip()]
             if len(filled) > 1 or (filled and not _NOT_AN_ENTRY.match(filled[0])):

@@ -11,14 +11,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from twogate.data.files import decode, read_bytes
-from twogate.data.messages import quoted
+from twogate.data.files import read_unless_binary
+from twogate.data.messages import flag, quoted
 from twogate.data.tables import Source, Table, fold, read_table
 from twogate.data.tables.loading import table_of_text
 from twogate.data.text.pair_lines import GAP, SOURCE_NAMES, TARGET_NAMES, Lines, could_be_header
 from twogate.errors import InputError
 
-_BINARY = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")  # workbooks and Parquet
 _EXPECTED = "a table with a header, lines of source<TAB>target, or a dictionary (WORD  W ER D)"
 
 
@@ -120,10 +119,8 @@ def _lines_of(data: Source, sheet: str | None) -> Lines | None:
     """The text of a text file. All else is left to `read_table`, its refusals too."""
     if not isinstance(data, str | os.PathLike) or sheet is not None:
         return None
-    content = read_bytes(data)
-    if content.startswith(_BINARY):
-        return None
-    return Lines(str(data), decode(content, data, _EXPECTED))
+    file = read_unless_binary(data, _EXPECTED)
+    return Lines(file) if file else None
 
 
 def _has_header(lines: Lines, usual: Layout | None) -> bool:
@@ -143,8 +140,7 @@ def _has_header(lines: Lines, usual: Layout | None) -> bool:
 def _table_of(data: Source, lines: Lines | None, sheet: str | None, usual: Layout) -> Table:
     expect = list(filter(None, (usual.source, usual.target)))
     if lines:  # a pipe cannot be read twice
-        wanted = {fold(name) for name in expect + lines.known_header}
-        return table_of_text(lines.text, lines.name, wanted, texts=True)
+        return table_of_text(lines.file, expect + lines.known_header, texts=True)
     return read_table(data, expect=expect, sheet=sheet, usual_sheet=usual.sheet, texts=True)
 
 
@@ -163,20 +159,26 @@ def _pair_of_columns(
     named = bool(source and target)
     source, target = (table.find(name) if name else None for name in (source, target))
     if source and source == target:
-        raise InputError(f"--source and --target are both {source!r}. Name two columns.")
+        raise InputError(
+            f"{flag('source')} and {flag('target')} are both {source!r}. Name two columns."
+        )
     source = source or _column_among(table, SOURCE_NAMES, target)
     target = target or _column_among(table, TARGET_NAMES, source)
     others = (column for column in table.columns if column not in (source, target))
     if len(table.columns) == 2:
         source, target = source or next(others), target or next(others)
     if not (source and target):
-        remedy = "Call two of them source and target." if usual else "Give --source and --target."
+        remedy = (
+            "Call two of them source and target."
+            if usual
+            else f"Give {flag('source')} and {flag('target')}."
+        )
         raise InputError(
             f"Expected a column of sources and one of targets, and {table.name} has "
             f"{quoted(table.columns, limit=30)}. {remedy}"
         )
     if not named and (fold(source), fold(target)) != ("source", "target"):
-        choice = "" if usual else "; --source and --target choose others"
+        choice = "" if usual else f"; {flag('source')} and {flag('target')} choose others"
         table.note(f"Reading the column {source!r} as source and {target!r} as target{choice}.")
     return source, target
 

@@ -11,10 +11,9 @@ import pandas as pd
 
 from twogate.data.batching import Ragged
 from twogate.data.messages import quoted
+from twogate.data.series.features import CategoricalColumn, NumericColumn, encoded_names
 from twogate.data.series.sequences import (
-    CategoricalColumn,
     Grouping,
-    NumericColumn,
     choose_channels,
     encode_rows,
     filled,
@@ -49,10 +48,7 @@ class Signals:
 
     @property
     def names(self) -> list[str]:
-        return [
-            *(column.name for column in self.measurements),
-            *(f"{column.name}={label}" for column in self.categories for label in column.labels),
-        ]
+        return encoded_names(self.measurements, self.categories)
 
     @classmethod
     def of_ts_file(cls, path: str) -> tuple[Signals, Cases]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,8 +17,9 @@ import pandas as pd
 
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
-from twogate.data.files import read_text
+from twogate.data.files import read_lines
 from twogate.data.tables import Source, Table, as_written, fold, read_table
+from twogate.data.tables.delimited import possible_names
 from twogate.data.text.vocabulary import UNKNOWN, Vocabulary
 from twogate.data.text.words import words
 from twogate.tasks.classify.cases import Cases, folded
@@ -139,7 +139,7 @@ def _lines_of(data: Source, column: str) -> Table | None:
     """A .txt file as a text on each line, unless it has a header that names `column`."""
     if not isinstance(data, str | os.PathLike) or Path(data).suffix.lower() != ".txt":
         return None
-    lines = re.split(r"\r\n?|\n", read_text(data).rstrip())
-    if any(fold(column) in map(fold, re.split(r'[\t;|,"]', line)) for line in lines[:5]):
+    lines = "\n".join(read_lines(data)).rstrip().split("\n")
+    if any(fold(column) in possible_names(line) for line in lines[:5]):
         return None
     return Table(pd.DataFrame({column: lines if any(lines) else []}, dtype="str"), str(data))

@@ -2,79 +2,82 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 
 from twogate.core.arrays import Array
 from twogate.data.messages import quoted
-from twogate.data.series.history import encode
-from twogate.data.series.time_grid import arrange
-from twogate.data.tables import Table, TableReader, fold
-from twogate.data.tables.rows import SOURCE, Row
+from twogate.data.series.features import category_of
+from twogate.data.series.time_grid import on_grid
+from twogate.data.tables.rows import Record, Row, RowReader, row_notes
+from twogate.data.tables.time_format import Clock
 from twogate.errors import InputError
 from twogate.tasks.forecast.settings import Settings
 
-_ROWS_KEPT = 100  # they settle how dates and numbers are spelled, and how long a gap may be
-_ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?"
 
+class LiveForecast:
+    """Encodes each new row as `predict` would encode it at the end of the table.
 
-class TableRows:
-    """Encodes each new row as `predict` would encode it at the end of the table."""
+    `run` feeds steps (time, features) to the network and gives its latest output, or refuses them.
+    """
 
-    def __init__(self, settings: Settings, header: Row) -> None:
-        self._settings = settings
-        self._width = len(header.cells)
-        encoding = settings.encoding
+    def __init__(self, settings: Settings, header: Row, run: Callable[[Array], Array]) -> None:
+        self._run, self._spacing = run, settings.spacing
+        encoding = self._encoding = settings.encoding
         if encoding.known:
             raise InputError(
                 f"this model needs {quoted(encoding.known)} in advance, which a row cannot give. "
                 f"Use `twogate predict`, or send its encoded inputs: {','.join(encoding.names)}."
             )
-        self._numeric = [column.name for column in encoding.numeric]
-        self._categories = [column.name for column in encoding.categories]
-        needed = [*settings.time, *self._numeric, *self._categories]
-        found = [fold(cell) for cell in header.cells]
-        if absent := [name for name in needed if found.count(fold(name)) != 1]:
-            raise InputError(
-                f"expected a header with each of {quoted(needed, limit=30)} once, "
-                f"which is not so for {quoted(absent)}."
-            )
-        self._columns = {name: found.index(fold(name)) for name in needed}
-        self._kept: deque[tuple[int, dict[str, str]]] = deque(maxlen=_ROWS_KEPT)
+        numeric, categorical = (
+            [c.name for c in g] for g in (encoding.numeric, encoding.categories)
+        )
+        self._rows = RowReader(
+            header,
+            numeric,
+            categorical,
+            settings.missing,
+            settings.decimal,
+            settings.time,
+            settings.spacing,
+        )
+        # The latest value in each of the encoded columns that come from a row's own cells.
+        self._latest = np.zeros(encoding.table_width)
+        self._latest[: len(numeric)] = [column.fallback for column in encoding.numeric]
 
-    def advance(self, line: int, row: Row) -> tuple[Array, str | None]:
-        """The steps (time, features) that `row` adds, and what had to be filled in, if anything."""
-        if len(row.cells) > self._width:
-            raise InputError(
-                f"expected {self._width} cells, as in the header, got {len(row.cells)}."
-            )
-        padded = row.cells + [""] * self._width
-        cells = {name: padded[column] for name, column in self._columns.items()}
-        rows = dict([*self._kept, (line, cells)])
-        frame = pd.DataFrame(list(rows.values()), index=list(rows), dtype="str")
-        settings = self._settings
-        if settings.time and frame[day := settings.time[0]].str.fullmatch(_ISO_DATE).all():
-            # Most of a row's time would go on trying every other spelling.
-            dates = pd.to_datetime(frame[day], format="ISO8601", errors="coerce")
-            frame[day] = dates if dates.notna().all() else frame[day]
-        table = Table(frame, SOURCE, row.separator)
-        reader = TableReader(table, settings.missing, usual_decimal=settings.decimal)
-        timeline = arrange(reader, settings.time, np.ones(len(frame), bool), settings.spacing)
-        if timeline.rows[-1] != len(frame) - 1:
-            raise InputError(f"expected a time after {timeline.label(-1)}. Send the oldest first.")
-        inputs = encode(reader, timeline, settings.encoding).inputs
-        first = int(np.flatnonzero(timeline.rows == len(frame) - 2)[0]) + 1 if self._kept else 0
-        empty = [name for name in self._numeric if np.isnan(reader.read(name)[-1])]
-        empty += [name for name in self._categories if not reader.labels(name).iloc[-1]]
-        if self._kept:  # so that a value outlives the rows kept, however long it stays missing
-            cells |= {name: self._kept[-1][1][name] for name in empty}
-        self._kept.append((line, cells))
-        filled = [f"{len(inputs) - first - 1:,} absent step(s)"] * (len(inputs) - first > 1)
+    def answer(self, line: int, row: Row) -> tuple[Array, str | None]:
+        """The forecast after `row`, and what had to be filled in, if anything."""
+        record, encoding = self._rows.read(line, row), self._encoding
+        times = self._new_times(record)
+        values, unseen = record.numbers.tolist(), []
+        empty = [encoding.numeric[index].name for index in np.flatnonzero(np.isnan(values))]
+        for column in encoding.categories:
+            label = category_of(record.label(column.name))
+            values += [label == known if label else np.nan for known in column.labels]
+            empty += [column.name] * (not label)
+            unseen += [column.name] * (label not in (*column.labels, ""))
+        earlier = self._latest.copy()
+        if (reread := record.reread) is not None:
+            np.copyto(earlier[: len(reread)], reread, where=np.isfinite(reread))
+        latest = np.where(np.isnan(values), earlier, values)
+        own = [*[earlier] * (len(times) - 1), latest]
+        output = self._run(np.hstack([own, *(term.at(times) for term in encoding.calendar)]))
+        self._rows.keep(record)
+        self._latest = latest
+        filled = [f"{len(times) - 1:,} absent step(s)"] * (len(times) > 1)
         filled += [quoted(empty)] * bool(empty)
-        return inputs[first:], f"filled {' and '.join(filled)} from the past." if filled else None
+        return output, " ".join(row_notes(filled, unseen)) or None
 
-    def undo(self) -> None:
-        """Forget the latest row."""
-        self._kept.pop()
+    def _new_times(self, record: Record) -> Array:
+        """The times of any absent steps since the last row, and then the record's own."""
+        times, last = record.times, self._rows.last
+        if not record.schema.time:
+            return np.zeros(1)
+        if last and last.schema is record.schema and self._spacing.is_next(*times[-2:]):
+            return times[-1:]
+        table, clock = self._rows.lines_with(record), Clock(times, record.schema.time)
+        timeline = on_grid(table, clock, np.ones(len(times), bool))
+        if timeline.rows[-1] != len(times) - 1:
+            raise InputError(f"expected a time after {timeline.label(-1)}. Send the oldest first.")
+        return timeline.times[np.flatnonzero(timeline.rows >= 0)[-2] + 1 if last else 0 :]

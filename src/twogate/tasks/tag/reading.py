@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from twogate.data.files import decode, read_bytes
-from twogate.data.messages import note, quoted
+from twogate.data.files import read_unless_binary
+from twogate.data.messages import flag, note, quoted
 from twogate.data.tables import Source, Table, fold, read_table
 from twogate.data.text.conll import TAG_NAMES, WORD_NAMES, Layout, lines
 from twogate.data.text.sentences import Row, Sentences
@@ -25,7 +25,6 @@ Splitter: TypeAlias = Callable[[str], list[str]]
 
 _SENTENCE_NAMES = ("sentenceid", "sentid", "sentence#", "sentenceidx", "sentence", "sent")
 _TEXT_NAMES = ("text", "texts", "sentence", "sentences")
-_BINARY_TABLES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")
 
 
 @dataclass(frozen=True)
@@ -63,15 +62,16 @@ class _Reader:
         else:
             if self.insist and (self.columns.word or self.columns.sentence):
                 raise InputError(
-                    f"--word and --sentence name columns of a table, and {source.name} is read as "
-                    "CoNLL. Leave them out, or give the file a header and the suffix .csv or .tsv."
+                    f"{flag('word')} and {flag('sentence')} name columns of a table, and "
+                    f"{source.name} is read as CoNLL. Leave them out, or give the file a header "
+                    "and the suffix .csv or .tsv."
                 )
             sentences = source.read(self._tag_in(source))
         untagged = int((~sentences.tagged).sum())
         if untagged == len(sentences.words):
             raise InputError(
                 f"{sentences.name} has no tagged words. If the tags are in another column, name "
-                "it with --tag in training. `twogate predict` needs no tags."
+                f"it with {flag('tag')} in training. `twogate predict` needs no tags."
             )
         if untagged:
             note(f"{sentences.name}: {untagged:,} words have no tag, and serve only as context.")
@@ -102,8 +102,8 @@ class _Reader:
         expect = [*named, *WORD_NAMES, *TAG_NAMES, *_SENTENCE_NAMES, *_TEXT_NAMES]
         if isinstance(data, str | os.PathLike) and sheet is None:
             suffix = Path(data).suffix.lower()
-            if suffix != ".csv" and not (content := read_bytes(data)).startswith(_BINARY_TABLES):
-                layout = Layout.of(str(data), decode(content, data, "CoNLL, text or a table"))
+            if suffix != ".csv" and (file := read_unless_binary(data, "CoNLL, text or a table")):
+                layout = Layout.of(file.name, file.text)
                 top = {fold(cell.strip('"')) for cells in layout.sample[:1] for cell in cells}
                 names = top & {*map(fold, expect)}
                 # Without a header, a .tsv file is CoNLL, in which a quote is just a word.
@@ -125,14 +125,14 @@ class _Reader:
         tag = self._column(table, self.columns.tag, TAG_NAMES)
         sentence = self._column(table, self.columns.sentence, _SENTENCE_NAMES)
         if word is None:
-            raise _lacking(table, "of words (word, or as --word names it in training)")
+            raise _lacking(table, f"of words (word, or as {flag('word')} names it in training)")
         if tag is None and need_tags:
-            raise _lacking(table, "of tags (tag, or as --tag names it in training)")
+            raise _lacking(table, f"of tags (tag, or as {flag('tag')} names it in training)")
         if word == tag:
             raise InputError(f"{word!r} cannot be both the words and the tags. Name two columns.")
         others = [c for c in table.columns if fold(c) in TAG_NAMES and c not in (tag, word)]
         if others and self.insist and not self.columns.tag:
-            table.note(f"The tags are those of {tag!r}; --tag would take {quoted(others)}.")
+            table.note(f"The tags are those of {tag!r}; {flag('tag')} would take {quoted(others)}.")
         words = table.cells[word]
         tags = table.cells[tag] if tag else pd.Series("", words.index)
         ids = table.cells[sentence] if sentence else None

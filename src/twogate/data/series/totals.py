@@ -1,0 +1,40 @@
+"""A spreadsheet's rows of totals, which are not observations."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twogate.data.tables import Table, as_text
+from twogate.errors import InputError
+
+_SUMMARY = re.compile(r"(grand |sub-?)?totals?:?|sum:?|average:?", re.IGNORECASE)
+
+
+def names_a_total(cell: str) -> bool:
+    return bool(_SUMMARY.fullmatch(cell))
+
+
+def refuse_total_row(table: Table) -> None:
+    """Stop at a spreadsheet's closing Total or Average row, which is no observation."""
+    last = as_text(table.cells.iloc[-1].astype(object))
+    for column in (name for name in table.columns if names_a_total(last[name])):
+        if (as_text(table.cells[column]) == last[column]).sum() == 1:  # else it is a category
+            raise InputError(
+                f"{table.place(table.cells.index[-1])} is the {last[column]!r} row, not an "
+                "observation. Delete it."
+            )
+
+
+def refuse_undated_totals(table: Table, values: NDArray[np.float64]) -> None:
+    """Stop at the totals that no date gives away: by their label, or by the sum of `values`."""
+    labels = as_text(table.cells.iloc[:, 0]).str.lower()
+    totals = labels.str.contains(r"\b(?:sub)?totals?\b").to_numpy(copy=True) & np.isfinite(values)
+    *earlier, last = np.flatnonzero(np.isfinite(values))
+    towers = abs(values[last]) > 4 * np.abs(values[earlier]).max(initial=0)
+    totals[last] |= towers and np.isclose(values[last], values[earlier].sum(), rtol=1e-3, atol=0)
+    if 0 < totals.mean() < 0.3:  # any more, and it is a category
+        raise InputError(
+            f"{table.place(table.cells.index[totals][0])} is a total, not an observation. "
+            "Delete the rows of totals."
+        )
