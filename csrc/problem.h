@@ -9,16 +9,24 @@ namespace twogate {
 
 using Index = std::int64_t;
 
-enum class CellKind { gru, gru_reset_before, lstm, rnn };
 enum class Activation { tanh, relu, linear };
 
-// One direction's weights, or their gradients, in PyTorch's layout. Absent ones are null.
+// The parameters that a cell may have, in PyTorch's layout. src/twogate/core/specs.py has shapes.
+enum Parameter { weight_ih, weight_hh, weight_hr, bias_ih, bias_hh, parameter_count };
+
+// One direction's parameters, or their gradients. Absent ones are null.
 struct Weights {
-  void *ih, *hh, *bias_ih, *bias_hh, *hr;
+  void* at[parameter_count];
+};
+
+// What the bindings must know of a cell to check a call. kernel/cell.h explains the fields.
+struct CellInfo {
+  const char* name;
+  int gates, recurrent_gates, states;
 };
 
 struct Layer {
-  CellKind cell;
+  int cell;  // in Kernels::cells
   Activation activation;
   double gate_slope;  // of the hard sigmoid; 0 for the true one
   bool float64;
@@ -83,6 +91,8 @@ struct Backward {
 
 // One instruction set's kernels.
 struct Kernels {
+  const CellInfo* cells;
+  int cell_count;
   std::size_t (*pack)(const Layer&, void* packed);  // returns the bytes needed; null only asks
   Index (*record_width)(const Layer&, bool training);
   void (*forward)(const Layer&, const Forward&);

@@ -89,11 +89,11 @@ struct BackwardWorker {
       const T* tape = row_of<T>(call.tape[direction], visit.place, visit.row);
       kept[i] = tape + state_width<Cell>(layer);
       prefetch(tape, tape_width);  // hardware cannot foresee the order in which a cell reads it
-      copy(fed[i], tape, P);
+      if (Cell::recurrent_gates) copy(fed[i], tape, P);
       read_row(dy[i], given_dy, visit.place, visit.row, P);
       if (visit.crossed) cut_off(i);
     }
-    if (dropout.data) multiply_rows(fed, fed, dropout, rows, P);
+    if (Cell::recurrent_gates && dropout.data) multiply_rows(fed, fed, dropout, rows, P);
     Cell::backward(BackwardStep<T>{
         .rows = rows, .hidden = layer.hidden, .output = P, .f = activations_of<T>(layer),
         .backwards = backwards, .kept = kept, .fed = fed, .dropout = dropout, .dy = dy,
@@ -102,6 +102,7 @@ struct BackwardWorker {
         .inner = maps[inner_map].map.outputs ? maps + inner_map : nullptr,
         .inner_input = inputs[inner_map].from(first),
         .dinner_output = doutputs[inner_map].from(first), .spare = spare});
+    if (!Cell::recurrent_gates) return;
     const bool last = first + rows == walk.visit_count && !walk.unfinished;
     if (last && !call.dinitial[0].data) return;  // for a single step, a fifth of the work
     if (!dropout.data) return maps[recurrent_map].apply(dstate[0], dfrom_h, rows, true, backwards);

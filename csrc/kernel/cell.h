@@ -3,8 +3,9 @@
 // A cell has up to three linear maps. The driver applies the input map and the recurrent map, and
 // sums the gradients of all three. The cell supplies the pointwise arithmetic, and applies the
 // inner map if it has one. It is a struct with:
+//   name             by which Python asks for it
 //   gates            blocks of rows in the weights
-//   recurrent_gates  those in the recurrent map; the rest of W_hh is the inner map
+//   recurrent_gates  those in the recurrent map; the rest of W_hh is the inner map. 0: no W_hh
 //   states           1 for h, 2 for h and c
 //   planes           runs of `hidden` values that it keeps per step for a trace
 //   training_planes  likewise, for its backward step
@@ -21,20 +22,19 @@ namespace {
 
 enum { input_map, recurrent_map, inner_map, map_count };
 
-// One of the three maps within `weights`. An inner map that the cell lacks has no outputs.
+// One of the three maps within `weights`. A map that the cell lacks has no outputs.
 template <class T, class Cell>
 INLINE Linear<T> map_of(const Layer& layer, const Weights& weights, int which) {
-  const auto from = [](void* array, Index i) {
-    return array ? static_cast<T*>(array) + i : nullptr;
+  const auto from = [&](Parameter parameter, Index i) {
+    return weights.at[parameter] ? static_cast<T*>(weights.at[parameter]) + i : nullptr;
   };
   const Index all = Cell::gates * layer.hidden, split = Cell::recurrent_gates * layer.hidden;
-  if (which == input_map) return {from(weights.ih, 0), from(weights.bias_ih, 0), all, layer.input};
-  if (which == recurrent_map)
-    return {from(weights.hh, 0), from(weights.bias_hh, 0), split, layer.output};
-  if (layer.projected) return {from(weights.hr, 0), nullptr, layer.output, layer.hidden};
+  if (which == input_map) return {from(weight_ih, 0), from(bias_ih, 0), all, layer.input};
+  if (!Cell::recurrent_gates) return {};
+  if (which == recurrent_map) return {from(weight_hh, 0), from(bias_hh, 0), split, layer.output};
+  if (layer.projected) return {from(weight_hr, 0), nullptr, layer.output, layer.hidden};
   if (split == all) return {};
-  return {from(weights.hh, split * layer.output), from(weights.bias_hh, split), all - split,
-          layer.output};
+  return {from(weight_hh, split * layer.output), from(bias_hh, split), all - split, layer.output};
 }
 
 // Of h (part 0) or c (part 1).

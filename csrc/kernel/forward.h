@@ -64,7 +64,7 @@ struct ForwardWorker {
         const Index rows = step.rows = walk.ticks[tick];
         if (call.steps.starts.data || call.record[direction].data) prepare(direction, visits, rows);
         if (dropout.data) multiply_rows(fed, state[0], dropout, rows, layer.output);
-        maps[recurrent_map].apply(from_h, fed, rows, step.backwards);
+        if (Cell::recurrent_gates) maps[recurrent_map].apply(from_h, fed, rows, step.backwards);
         Cell::forward(step);
         for (Index i = 0; i < rows; ++i)
           copy(row_of<T>(y, visits[i].place, visits[i].row), state[0][i], layer.output);

@@ -8,41 +8,50 @@
 namespace twogate {
 namespace {
 
-// body(T{}, Cell{}) for the layer's number type and cell.
-template <class Body>
-INLINE auto specialise(const Layer& layer, Body body) {
-  const auto with_cell = [&](auto number) {
-    switch (layer.cell) {
-      case CellKind::gru: return body(number, GruResetAfter{});
-      case CellKind::gru_reset_before: return body(number, GruResetBefore{});
-      case CellKind::lstm: return body(number, Lstm{});
-      case CellKind::rnn: break;
-    }
-    return body(number, Rnn{});
-  };
-  return layer.float64 ? with_cell(double{}) : with_cell(float{});
-}
+template <class... Cell>
+struct CellList {
+  static constexpr int count = sizeof...(Cell);
+  static constexpr CellInfo info[] = {
+      {Cell::name, Cell::gates, Cell::recurrent_gates, Cell::states}...};
+
+  // Calls body(T{}, Cell{}) with the layer's number type and cell.
+  template <class Body>
+  static INLINE void specialise(const Layer& layer, Body body) {
+    const auto with_cell = [&](auto cell) {
+      layer.float64 ? body(double{}, cell) : body(float{}, cell);
+    };
+    int index = 0;
+    ((layer.cell == index++ ? with_cell(Cell{}) : void()), ...);
+  }
+};
+
+using Cells = CellList<GruResetAfter, GruResetBefore, Lstm, Rnn>;
 
 std::size_t pack_any(const Layer& layer, void* packed) {
-  return specialise(layer,
-                    [&]<class T, class Cell>(T, Cell) { return pack<T, Cell>(layer, packed); });
+  std::size_t bytes = 0;
+  Cells::specialise(layer,
+                    [&]<class T, class Cell>(T, Cell) { bytes = pack<T, Cell>(layer, packed); });
+  return bytes;
 }
 
 Index record_width_any(const Layer& layer, bool training) {
-  return specialise(
-      layer, [&]<class T, class Cell>(T, Cell) { return record_width<Cell>(layer, training); });
+  Index width = 0;
+  Cells::specialise(
+      layer, [&]<class T, class Cell>(T, Cell) { width = record_width<Cell>(layer, training); });
+  return width;
 }
 
 void forward_any(const Layer& layer, const Forward& call) {
-  specialise(layer, [&]<class T, class Cell>(T, Cell) { forward<T, Cell>(layer, call); });
+  Cells::specialise(layer, [&]<class T, class Cell>(T, Cell) { forward<T, Cell>(layer, call); });
 }
 
 void backward_any(const Layer& layer, const Backward& call) {
-  specialise(layer, [&]<class T, class Cell>(T, Cell) { backward<T, Cell>(layer, call); });
+  Cells::specialise(layer, [&]<class T, class Cell>(T, Cell) { backward<T, Cell>(layer, call); });
 }
 
 }  // namespace
 
-extern const Kernels KERNELS{pack_any, record_width_any, forward_any, backward_any};
+extern const Kernels KERNELS{Cells::info,      Cells::count, pack_any,
+                             record_width_any, forward_any,  backward_any};
 
 }  // namespace twogate

@@ -53,7 +53,7 @@ template <class T, class Cell>
 INLINE Schedule schedule_for(const Layer& layer, const Steps& steps, int threads, bool backward) {
   constexpr Index activation_cost = 16, visit_cost = 256;  // in multiply-adds of the same duration
   const Index units = Cell::gates * layer.hidden;
-  const Index weights = units * (layer.input + layer.output);
+  const Index weights = units * (layer.input + (Cell::recurrent_gates ? layer.output : 0));
   const Index cost = (backward ? 2 : 1) * weights + activation_cost * units + visit_cost;
   // Going backward, each thread has its own copy of the gradients to fill and add up.
   const Index least_share = backward ? 64 : 1;

@@ -1,6 +1,7 @@
 #include "python/layer.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "python/unlocked.h"
 #include "runtime/memory.h"
@@ -8,26 +9,35 @@
 namespace twogate::python {
 namespace {
 
-int index_of(const std::string& name, std::initializer_list<const char*> names) {
-  const auto found = std::find(names.begin(), names.end(), name);
-  require(found != names.end(), name.c_str(), " is unknown");
+int index_of(const char* name, std::initializer_list<const char*> names) {
+  const auto found = std::ranges::find_if(names, [&](auto own) { return !std::strcmp(own, name); });
+  require(found != names.end(), name, " is unknown");
   return static_cast<int>(found - names.begin());
 }
 
-Index gate_count(CellKind cell) {
-  return cell == CellKind::lstm ? 4 : cell == CellKind::rnn ? 1 : 3;
+Parameter find_parameter(const char* name) {
+  return Parameter(index_of(name, {"weight_ih", "weight_hh", "weight_hr", "bias_ih", "bias_hh"}));
 }
 
-// From one direction's five arrays.
+// The data of a parameter or its gradient. One that the cell does not have is refused.
 template <class Tensor>
-Weights weights_of(const Layer& layer, const Tensor* arrays) {
-  const auto part = [&](int i, Shape shape) -> void* {
-    const Tensor& tensor = arrays[i];
-    return tensor.is_valid() ? contiguous(tensor, "a weight", dtype_of(layer), shape) : nullptr;
+void* parameter_data(const LayerObject& owner, Parameter parameter, const Tensor& tensor) {
+  const Layer& layer = owner.layer;
+  const CellInfo& cell = owner.info();
+  const Index rows = cell.gates * layer.hidden;
+  const auto data = [&](bool has, Shape shape) {
+    require(has, "weights", " do not fit the cell");
+    return contiguous(tensor, "a weight", dtype_of(layer), shape);
   };
-  const Index units = gate_count(layer.cell) * layer.hidden;
-  return {part(0, {units, layer.input}), part(1, {units, layer.output}), part(2, {units}),
-          part(3, {units}), part(4, {layer.output, layer.hidden})};
+  switch (parameter) {
+    case weight_ih: return data(true, {rows, layer.input});
+    case weight_hh: return data(cell.recurrent_gates, {rows, layer.output});
+    case weight_hr: return data(cell.states == 2, {layer.output, layer.hidden});
+    case bias_ih: return data(true, {rows});
+    case bias_hh: return data(cell.recurrent_gates, {rows});
+    case parameter_count: break;
+  }
+  return nullptr;
 }
 
 // The arrays of one call, checked against the layer and against x.
@@ -35,8 +45,8 @@ class Arguments {
  public:
   Arguments(const LayerObject& owner, const Input& x, const StepsObject* given)
       : owner_(owner), layer_(owner.layer) {
-    require(x.is_valid() && x.ndim() == 3, "x", " must have three axes");
-    outer_ = x.shape(0), rows_ = x.shape(1);
+    require(x.is_valid() && x.ndim() >= 2, "x", " must have two axes or three");
+    outer_ = x.ndim() > 2 ? x.shape(0) : 1, rows_ = x.shape(x.ndim() - 2);
     steps = (given ? *given : no_steps_).over(outer_, rows_);
   }
 
@@ -50,7 +60,7 @@ class Arguments {
     to[0] = to[1] =
         placed(rows(tensor, name, layer_, {layer_.directions, outer_, rows_, width}, true));
     if (layer_.directions == 2 && to[1].data)
-      to[1].data = static_cast<char*>(to[1].data) + tensor.stride(0) * Index(tensor.itemsize());
+      to[1].data = static_cast<char*>(to[1].data) + stride_of(tensor, 3) * Index(tensor.itemsize());
   }
 
   Array optional_state(const Input& tensor, const char* name, int part) const {
@@ -60,8 +70,9 @@ class Arguments {
   void states(Array (&read)[2], nb::handle inputs, Array (&written)[2], nb::handle outputs,
               bool outputs_optional) {
     for (int part = 0; part < owner_.states(); ++part) {
-      read[part] = optional_state(inputs_[part] = item<Input>(inputs, part), "a state", part);
-      outputs_[part] = item<Output>(outputs, part);
+      if (nb::len(inputs)) inputs_[part] = item<Input>(inputs, part);
+      if (nb::len(outputs)) outputs_[part] = item<Output>(outputs, part);
+      read[part] = optional_state(inputs_[part], "a state", part);
       if (outputs_[part].is_valid() || !outputs_optional)
         written[part] = state(outputs_[part], "a state", part, true);
     }
@@ -100,35 +111,46 @@ Threads threads_of(int count, std::uintptr_t parallel_for) {
 
 }  // namespace
 
+int find_cell(const Kernels& kernels, const std::string& name) {
+  int cell = 0;
+  while (cell < kernels.cell_count && name != kernels.cells[cell].name) ++cell;
+  require(cell < kernels.cell_count, name.c_str(), " is unknown");
+  return cell;
+}
+
 LayerObject::LayerObject(const Kernels& kernels, const std::string& cell,
                          const std::string& activation, double gate_slope, bool reverse,
-                         nb::handle directions)
+                         nb::handle names, nb::handle arrays)
     : kernels(kernels) {
-  layer.cell = CellKind(index_of(cell, {"gru", "gru_reset_before", "lstm", "rnn"}));
-  layer.activation = Activation(index_of(activation, {"tanh", "relu", "linear"}));
+  layer.cell = find_cell(kernels, cell);
+  layer.activation = Activation(index_of(activation.c_str(), {"tanh", "relu", "linear"}));
   layer.gate_slope = gate_slope;
   layer.reverse = reverse;
-  layer.directions = static_cast<int>(nb::len(directions));
-  require(layer.directions == 1 || (layer.directions == 2 && !reverse), "weights",
+  const std::size_t count = nb::len(names), total = nb::len(arrays);
+  require(count && (total == count || (total == 2 * count && !reverse)), "weights",
           " has the wrong directions");
-  for (int d = 0; d < layer.directions; ++d)
-    for (int i = 0; i < 5; ++i) weights.push_back(item<Input>(directions[d], i));
+  layer.directions = static_cast<int>(total / count);
+  parameters.reserve(count), weights.reserve(total);
+  for (nb::handle name : names) parameters.push_back(find_parameter(nb::cast<const char*>(name)));
+  for (std::size_t i = 0; i < total; ++i) weights.push_back(item<Input>(arrays, i));
 
-  const Input &ih = weights[0], &hh = weights[1];
-  require(ih.is_valid() && hh.is_valid() && ih.ndim() == 2 && hh.ndim() == 2, "weights",
-          " must be matrices");
-  layer.float64 = ih.dtype() == nb::dtype<double>();
-  layer.projected = weights[4].is_valid();
-  layer.input = ih.shape(1);
-  layer.hidden = ih.shape(0) / gate_count(layer.cell);
-  layer.output = hh.shape(1);
+  const auto matrix = [&](Parameter parameter) -> const Input* {
+    const std::size_t i = std::ranges::find(parameters, parameter) - parameters.begin();
+    if (i >= count) return nullptr;
+    require(weights[i].is_valid() && weights[i].ndim() == 2, "weights", " must be matrices");
+    return &weights[i];
+  };
+  const Input *ih = matrix(weight_ih), *hr = matrix(weight_hr);
+  require(ih && (matrix(weight_hh) || !info().recurrent_gates), "weights", " are incomplete");
+  layer.float64 = ih->dtype() == nb::dtype<double>();
+  layer.projected = hr;
+  layer.input = ih->shape(1);
+  layer.hidden = ih->shape(0) / info().gates;
+  layer.output = hr ? hr->shape(0) : layer.hidden;
   require(layer.input && layer.hidden && layer.output, "weights", " must not be empty");
-  require(layer.projected ? layer.cell == CellKind::lstm : layer.output == layer.hidden, "weights",
-          " do not fit the cell");
-  for (int d = 0; d < layer.directions; ++d) {
-    const Weights& found = layer.weights[d] = weights_of(layer, &weights[5 * d]);
-    require(found.ih && found.hh && bool(found.hr) == layer.projected, "weights",
-            " are incomplete");
+  for (std::size_t i = 0; i < total; ++i) {
+    const Parameter parameter = parameters.at(i % count);
+    layer.weights[i / count].at[parameter] = parameter_data(*this, parameter, weights[i]);
   }
 }
 
@@ -170,10 +192,12 @@ void LayerObject::backward(const Input& x, const Input& tape, const Input& dy, n
   arguments.per_direction(call.tape, tape, "tape", kernels.record_width(layer, true));
   arguments.states(call.dfinal, dfinal, call.dinitial, dinitial, true);
   if (dx.is_valid()) arguments.per_direction(call.dx, dx, "dx", layer.input);
-  Output gradients[2][5];
-  for (int d = 0; d < layer.directions; ++d) {
-    for (int i = 0; i < 5; ++i) expect_writes(gradients[d][i] = item<Output>(dweights[d], i));
-    call.dweights[d] = weights_of(layer, gradients[d]);
+  std::vector<Output> gradients(weights.size());
+  for (std::size_t i = 0, count = parameters.size(); i < gradients.size(); ++i) {
+    expect_writes(gradients[i] = item<Output>(dweights, i));
+    const Parameter parameter = parameters[i % count];
+    if (gradients[i].is_valid())
+      call.dweights[i / count].at[parameter] = parameter_data(*this, parameter, gradients[i]);
   }
   call.dropout = arguments.optional_state(dropout, "dropout", 0);
   call.threads = threads_of(threads, parallel_for);

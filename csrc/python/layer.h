@@ -9,16 +9,20 @@
 
 namespace twogate::python {
 
+int find_cell(const Kernels& kernels, const std::string& name);
+
 struct LayerObject {
   const Kernels& kernels;
   Layer layer{};
+  std::vector<Parameter> parameters;  // of each direction, in the caller's order
   std::vector<Input> weights;  // keeps alive what `layer` points to
   std::shared_ptr<void> packed;
 
   LayerObject(const Kernels& kernels, const std::string& cell, const std::string& activation,
-              double gate_slope, bool reverse, nb::handle directions);
+              double gate_slope, bool reverse, nb::handle names, nb::handle arrays);
 
-  int states() const { return layer.cell == CellKind::lstm ? 2 : 1; }
+  const CellInfo& info() const { return kernels.cells[layer.cell]; }
+  int states() const { return info().states; }
   Index state_size(int part) const { return part ? layer.hidden : layer.output; }
 
   void pack();

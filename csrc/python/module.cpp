@@ -34,6 +34,15 @@ NB_MODULE(_native, module) {
     require(false, name.c_str(), " is not supported here");
   });
 
+  module.def(
+      "record_width",
+      [](const std::string& cell, Index hidden, Index output, bool training) {
+        Layer layer{};
+        layer.cell = find_cell(*chosen, cell), layer.hidden = hidden, layer.output = output;
+        return chosen->record_width(layer, training);
+      },
+      "cell"_a, "hidden"_a, "output"_a, "training"_a);
+
   nb::class_<StepsObject>(module, "Steps")
       .def(nb::init<const Input&, Input, Input, const Input&>(), array("lengths") = nb::none(),
            array("mask") = nb::none(), array("starts") = nb::none(),
@@ -43,17 +52,11 @@ NB_MODULE(_native, module) {
       .def(
           "__init__",
           [](LayerObject* self, const std::string& cell, const std::string& activation,
-             double gate_slope, bool reverse, nb::handle weights) {
-            new (self) LayerObject(*chosen, cell, activation, gate_slope, reverse, weights);
+             double gate_slope, bool reverse, nb::handle names, nb::handle weights) {
+            new (self) LayerObject(*chosen, cell, activation, gate_slope, reverse, names, weights);
           },
-          "cell"_a, "activation"_a, "gate_slope"_a, "reverse"_a, "weights"_a)
+          "cell"_a, "activation"_a, "gate_slope"_a, "reverse"_a, "names"_a, "weights"_a)
       .def("pack", &LayerObject::pack)
-      .def(
-          "record_width",
-          [](const LayerObject& self, bool training) {
-            return self.kernels.record_width(self.layer, training);
-          },
-          "training"_a)
       .def("forward", &LayerObject::forward, array("x"), array("y"), "initial"_a, "final"_a,
            "steps"_a = nb::none(), array("record") = nb::none(), "training"_a = false,
            array("dropout") = nb::none(), "threads"_a = 1, "parallel_for"_a = 0)

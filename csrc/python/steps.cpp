@@ -18,7 +18,7 @@ std::vector<Index> counts_of(const Input& array, const char* name) {
 Flags flags_of(const Input& array, const char* name, Index time, Index batch) {
   if (!array.is_valid()) return {};
   const void* data = checked(array, name, nb::dtype<bool>(), {time, batch});
-  return {static_cast<const std::uint8_t*>(data), array.stride(0), array.stride(1)};
+  return {static_cast<const std::uint8_t*>(data), stride_of(array, 1), stride_of(array, 0)};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 An array is a NumPy array or a DLPack capsule, of the weights' dtype unless stated. Sequences are
 time-major, (time, batch, features). Inputs may have any strides; outputs need contiguous features.
 With `batch_sizes` (int64, as in a PackedSequence) every sequence array is (steps, 1, features).
+Leading axes of size one may be left out, so a single step needs no axes for time or direction.
 H is the hidden size, and P the projected size, or H without a projection.
 """
 
@@ -12,14 +13,18 @@ from typing import Any
 from numpy.typing import NDArray
 
 _Array = Any
-# weight_ih, weight_hh, bias_ih, bias_hh, weight_hr: contiguous; the last three may be None.
-_Weights = Sequence[_Array | None]
 
 def instruction_sets() -> list[str]:
     """Those that this processor runs, narrowest first."""
 
 def use_instruction_set(name: str) -> None:
     """For the layers made from now on."""
+
+def record_width(cell: str, hidden: int, output: int, training: bool) -> int:
+    """Values kept per step: H for each name that the cell's spec traces, then -H % 16 of scratch.
+
+    For training, it is the tape, whose layout is the kernel's own but ends in the same scratch.
+    """
 
 class Steps:
     """Which steps of which rows are real, and where episodes start."""
@@ -37,27 +42,21 @@ class Layer:
 
     def __init__(
         self,
-        cell: str,  # "gru", "gru_reset_before", "lstm" or "rnn"
+        cell: str,  # the name of one in csrc/kernel/cells/
         activation: str,  # "tanh", "relu" or "linear"
         gate_slope: float,  # of the hard sigmoid; 0 selects the true sigmoid
         reverse: bool,  # of a lone direction; the second of two always runs in reverse
-        weights: Sequence[_Weights],  # per direction
+        names: Sequence[str],  # of one direction's parameters, in any order; biases are optional
+        weights: Sequence[_Array],  # contiguous: those parameters, for each direction in turn
     ) -> None: ...
     def pack(self) -> None:
         """Pack the weights now, for good. Otherwise each call reads their current values."""
-
-    def record_width(self, training: bool) -> int:
-        """Values kept per step: the cell's planes of H each, then -H % 16 of scratch.
-
-        Planes: GRU r, z, n; LSTM i, f, g, o, c; RNN h. For training, the previous state (P, and
-        H more for an LSTM) comes first, and a reset-after GRU adds the plane W_hn h + b_hn.
-        """
 
     def forward(
         self,
         x: _Array,
         y: _Array,  # out (time, batch, directions * P); may be x itself for one direction
-        initial: Sequence[_Array | None],  # h, and c for an LSTM: (directions, batch, size)
+        initial: Sequence[_Array | None],  # each (directions, batch, size); none at all is zeros
         final: Sequence[_Array],  # out, likewise; may be the initial arrays themselves
         steps: Steps | None = None,
         record: _Array | None = None,  # out (directions, time, batch, record_width)
@@ -76,7 +75,7 @@ class Layer:
         dfinal: Sequence[_Array | None],
         dinitial: Sequence[_Array | None],  # out
         dx: _Array | None,  # out (directions, time, batch, input): the caller sums the directions
-        dweights: Sequence[_Weights],  # out, like the weights; None skips that gradient
+        dweights: Sequence[_Array | None],  # out, like the weights; None skips that gradient
         steps: Steps | None = None,
         dropout: _Array | None = None,
         threads: int = 1,

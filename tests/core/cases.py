@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from twogate import _native
-from twogate.core import engine
+from twogate.core.call import Call, Steps, backward, forward
 from twogate.core.cell import Cell
 from twogate.core.weights import Sizes, parse_arrays, random_arrays
 
@@ -99,24 +98,21 @@ def run_kernel(case, dtype, threads=1, upstream=None):
     def cast(array):
         return None if array is None else array.astype(dtype)
 
-    def unwritten(*shape):
+    def unwritten(shape):
         return np.full(shape, np.nan, dtype)
 
-    def like(arrays):
-        return [None if array is None else unwritten(*array.shape) for array in arrays]
-
     dy, dfinal = upstream or case.upstream()
-    x, dropout, directions = cast(case.x), cast(case.dropout), len(case.weights)
-    layer = engine.native_layer(case.cell, [list(map(cast, w)) for w in case.weights])
-    steps = _native.Steps(case.lengths, case.mask, case.starts)
-    y, final, dinitial = unwritten(*dy.shape), like(case.state), like(case.state)
-    tape = unwritten(directions, *x.shape[:2], layer.record_width(True))
-    layer.forward(x, y, list(map(cast, case.state)), final, steps, tape, True, dropout, threads)
-    dx, dweights = unwritten(directions, *x.shape), [like(w) for w in case.weights]
-    dfinal = list(map(cast, dfinal))
-    layer.backward(x, tape, cast(dy), dfinal, dinitial, dx, dweights, steps, dropout, threads)
-    flat = [array for direction in dweights for array in direction if array is not None]
-    return [y, *final], [dx.sum(axis=0), *dinitial, *flat]
+    names = tuple(name for name, a in case.weights[0]._asdict().items() if a is not None)
+    weights = [cast(getattr(w, name)) for w in case.weights for name in names]
+    tensors = (cast(case.x), list(map(cast, case.state)), weights)
+    steps = Steps(case.lengths, case.mask, case.starts)
+    call = Call(case.cell, names, *tensors, case.x.shape[1], 1, len(case.weights), steps)
+    call = call._replace(dropout_mask=cast(case.dropout))
+    outputs, tape = list(map(unwritten, call.output_shapes())), unwritten(call.record_shape(True))
+    forward(call, outputs, tape, True, np.asarray, (threads, 0))
+    dx, *others = gradients = list(map(unwritten, call.gradient_shapes()))
+    backward(call, tape, list(map(cast, [dy, *dfinal])), gradients, np.asarray, (threads, 0))
+    return outputs, [dx.sum(axis=0) if dx.ndim == 4 else dx, *others]
 
 
 def _torch_step(cell, weights, x, h, c, keep):

@@ -66,7 +66,7 @@ def test_many_blocks_groups_and_threads(isa, cell, inputs, hidden, time, batch, 
 def test_gradients_match_finite_differences(isa, cell):
     sizes = Sizes(2, 3, directions=2, proj_size=2 * (cell.kind == "lstm"))
     case = make_case(cell, sizes, 4, 3, seed=3, extras=ALL_EXTRAS)
-    case.weights = [[None if a is None else a.copy() for a in w] for w in case.weights]
+    case.weights = [w._make(None if a is None else a.copy() for a in w) for w in case.weights]
     dy, dfinal = case.upstream()
 
     def loss():
@@ -171,8 +171,24 @@ X, Y, H = (np.zeros(shape, np.float32) for shape in [(4, 2, 3), (4, 2, 5), (1, 2
 )
 def test_the_bindings_refuse_what_would_overrun_memory(mistake):
     weights = make_case(Cell("gru"), Sizes(3, 5), 1, 1).weights[0]
-    layer = engine.native_layer(Cell("gru"), [[*(w.astype(np.float32) for w in weights[:4]), None]])
+    names = weights._fields[:4]
+    layer = engine.native_layer(Cell("gru"), names, [w.astype(np.float32) for w in weights[:4]])
     arguments = {"x": X, "y": Y.copy(), "initial": [H], "final": [H.copy()]}
     layer.forward(**arguments)
     with pytest.raises(ValueError, match=r"wrong|missing|must|strided|exceeds|match"):
         layer.forward(**arguments | mistake)
+
+
+@pytest.mark.parametrize(
+    ("cell", "shapes"),
+    [
+        ("elman", {"weight_ih": (5, 3), "weight_hh": (5, 5)}),
+        ("rnn", {"weight_ih": (5, 3)}),
+        ("rnn", {"weight_ih": (5, 3), "weight_hh": (5, 5), "weight_hr": (5, 5)}),
+        ("rnn", {"weight_ih": (5, 3), "weight_hh": (5, 5), "peephole": (5,)}),
+        ("rnn", {"weight_ih": (5, 3), "weight_hh": (5, 5), "bias_hh": (4,)}),
+    ],
+)
+def test_the_bindings_refuse_unknown_cells_and_parameters(cell, shapes):
+    with pytest.raises(ValueError, match=r"unknown|incomplete|do not fit|wrong shape"):
+        _native.Layer(cell, "tanh", 0, False, list(shapes), list(map(np.zeros, shapes.values())))

@@ -6,12 +6,14 @@
 #include <functional>
 #include <initializer_list>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "dual.h"
 #include "problem.h"
 
-using twogate::Activation, twogate::CellKind, twogate::Index;
+using twogate::Activation, twogate::Index;
+using enum twogate::Parameter;
 using Values = std::vector<Dual>;  // row-major; the values are exact in float32
 
 // Not the standard distributions, which differ between libraries.
@@ -35,13 +37,25 @@ struct Random {
   }
 };
 
+struct CellCase {
+  std::string name;
+  int gates, states;
+
+  bool is(const char* kind) const { return name.starts_with(kind); }
+};
+
+inline const CellCase all_cells[] = {
+    {"gru", 3, 1}, {"gru_reset_before", 3, 1}, {"lstm", 4, 2}, {"rnn", 1, 1},
+};
+
 struct Case {
-  twogate::Layer layer{};  // without its weights
+  CellCase cell;
+  twogate::Layer layer{};  // without its cell and weights
   Index time, batch;
   bool packed_sequence;
   std::vector<Index> lengths;              // (batch), or empty
   std::vector<std::uint8_t> mask, starts;  // (time, batch), or empty
-  Values weights[2][5];                    // per direction: ih, hh, bias_ih, bias_hh, hr
+  Values weights[2][parameter_count];      // per direction
   Values x, dy;                            // (time, batch, features)
   Values initial[2], dfinal[2], dropout;   // (directions, batch, size); empty ones are absent
 
@@ -49,13 +63,15 @@ struct Case {
     draw_sizes(random);
     draw_steps(random);
     const Index units = gates() * layer.hidden, rows = layer.directions * batch;
-    const Index counts[] = {units * layer.input, units * layer.output, units, units,
-                            layer.projected ? layer.output * layer.hidden : 0};
     const bool bias = random.chance(0.7);
+    Index counts[parameter_count] = {};
+    counts[weight_ih] = units * layer.input, counts[bias_ih] = bias * units;
+    counts[weight_hh] = units * layer.output, counts[bias_hh] = bias * units;
+    counts[weight_hr] = layer.projected * layer.output * layer.hidden;
     const double scale = 1 / std::sqrt(std::max({layer.input, layer.hidden, layer.output}));
     for (int d = 0; d < layer.directions; ++d)
-      for (int i = 0; i < 5; ++i)
-        if (bias || i < 2 || i == 4) weights[d][i] = random.values(counts[i], scale, along_weights);
+      for (int i = 0; i < parameter_count; ++i)
+        weights[d][i] = random.values(counts[i], scale, along_weights);
     x = random.values(time * batch * layer.input, 2, along_x);
     if (random.chance(0.9)) dy = random.values(time * batch * layer.directions * layer.output, 1);
     for (int part = 0; part < states(); ++part) {
@@ -66,8 +82,8 @@ struct Case {
       for (Index i = 0; i < rows * layer.output; ++i) dropout.push_back(random.chance(0.8) * 1.25);
   }
 
-  int gates() const { return states() == 2 ? 4 : layer.cell == CellKind::rnn ? 1 : 3; }
-  int states() const { return layer.cell == CellKind::lstm ? 2 : 1; }
+  int gates() const { return cell.gates; }
+  int states() const { return cell.states; }
   Index width(int part) const { return part ? layer.hidden : layer.output; }
   bool real(Index t, Index row) const {
     return (lengths.empty() || t < lengths[row]) && (mask.empty() || mask[t * batch + row]);
@@ -79,12 +95,12 @@ struct Case {
     const auto size = [&] {
       return random.among<Index>({1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 33, 48, 49, 64, 131});
     };
-    layer.cell = CellKind(random.below(4));
+    cell = all_cells[random.below(std::size(all_cells))];
     layer.activation = random.chance(0.5) ? Activation::tanh : Activation(random.below(3));
-    layer.gate_slope = layer.cell == CellKind::rnn ? 0 : random.among({0.0, 0.0, 0.25, 0.875});
+    layer.gate_slope = cell.is("rnn") ? 0 : random.among({0.0, 0.0, 0.25, 0.875});
     layer.directions = 1 + random.chance(0.4);
     layer.reverse = layer.directions == 1 && random.chance(0.3);
-    layer.projected = layer.cell == CellKind::lstm && random.chance(0.3);
+    layer.projected = cell.is("lstm") && random.chance(0.3);
     do {
       layer.input = size(), layer.hidden = size();
       layer.output = layer.projected ? size() : layer.hidden;

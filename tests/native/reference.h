@@ -53,25 +53,27 @@ struct Reference {
     return v.through(t, 1 - t * t);
   }
 
-  void step(const Values (&w)[5], const Values& x, const Values& keep, Values& h, Values& c) {
+  void step(const Values* w, const Values& x, const Values& keep, Values& h, Values& c) {
     const Index H = layer.hidden;
-    const Values a = linear(w[0], w[2], x), kept = times(h, keep), b = linear(w[1], w[3], kept);
+    const Values a = linear(w[weight_ih], w[bias_ih], x), kept = times(h, keep);
+    const Values b = linear(w[weight_hh], w[bias_hh], kept);
     const auto sum = [&](int plane, Index j) { return a[plane * H + j] + b[plane * H + j]; };
-    if (layer.cell == CellKind::rnn) {
+    if (call.cell.is("rnn")) {
       for (Index j = 0; j < H; ++j) h[j] = act(sum(0, j));
-    } else if (layer.cell == CellKind::lstm) {
+    } else if (call.cell.is("lstm")) {
       h.resize(H);
       for (Index j = 0; j < H; ++j) {
         c[j] = gate(sum(1, j)) * c[j] + gate(sum(0, j)) * act(sum(2, j));
         h[j] = gate(sum(3, j)) * act(c[j]);
       }
-      if (layer.projected) h = linear(w[4], {}, h);
+      if (layer.projected) h = linear(w[weight_hr], {}, h);
     } else {
       Values r(H);
       for (Index j = 0; j < H; ++j) r[j] = gate(sum(0, j));
-      const Values from_h = layer.cell == CellKind::gru
-                                ? times(r, part_of(b, 2, H, 0))
-                                : part_of(linear(w[1], w[3], times(r, kept)), 2, H, 0);
+      const Values from_h =
+          call.cell.is("gru_reset_before")
+              ? part_of(linear(w[weight_hh], w[bias_hh], times(r, kept)), 2, H, 0)
+              : times(r, part_of(b, 2, H, 0));
       for (Index j = 0; j < H; ++j) {
         const Dual z = gate(sum(1, j));
         h[j] = z * h[j] + (1 - z) * act(a[2 * H + j] + from_h[j]);

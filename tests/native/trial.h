@@ -26,6 +26,8 @@ class Trial {
   Trial(const twogate::Kernels& kernels, const Case& call, const Reference& expected, Random& random)
       : kernels(kernels), call(call), expected(expected), random(random), layer(call.layer) {
     layer.float64 = sizeof(T) == 8;
+    while (call.cell.name != kernels.cells[layer.cell].name)
+      if (++layer.cell == kernels.cell_count) throw std::runtime_error("no " + call.cell.name);
     for (int d = 0; d < layer.directions; ++d) layer.weights[d] = stored(weights[d], d, true);
     if (random.chance(0.5)) {
       packed.reset(twogate::allocate(kernels.pack(layer, nullptr)));
@@ -50,20 +52,20 @@ class Trial {
   const Reference& expected;
   Random& random;
   twogate::Layer layer;
-  std::vector<T> weights[2][5], dweights[2][5];
+  std::vector<T> weights[2][parameter_count], dweights[2][parameter_count];
   std::unique_ptr<void, decltype(&twogate::release)> packed{nullptr, twogate::release};
   std::vector<Index> offsets;
   std::deque<Strided<T>> arrays;
 
-  twogate::Weights stored(std::vector<T> (&to)[5], int d, bool with_values) {
-    void* data[5] = {};
-    for (int i = 0; i < 5; ++i) {
+  twogate::Weights stored(std::vector<T> (&to)[parameter_count], int d, bool with_values) {
+    twogate::Weights data{};
+    for (int i = 0; i < parameter_count; ++i) {
       to[i] = std::vector<T>(call.weights[d][i].size(), NAN);
       for (std::size_t j = 0; with_values && j < to[i].size(); ++j)
         to[i][j] = T(call.weights[d][i][j].value);
-      if (!to[i].empty()) data[i] = to[i].data();
+      if (!to[i].empty()) data.at[i] = to[i].data();
     }
-    return {data[0], data[1], data[2], data[3], data[4]};
+    return data;
   }
 
   Strided<T>& new_sequence(Index width, bool adjacent = true) {
@@ -157,7 +159,8 @@ class Trial {
     }
     for (int d = 0; d < layer.directions; ++d) {
       add_gradient(dx[d]->taken(), call.x, along_x);
-      for (int i = 0; i < 5; ++i) add_gradient(dweights[d][i], call.weights[d][i], along_weights);
+      for (int i = 0; i < parameter_count; ++i)
+        add_gradient(dweights[d][i], call.weights[d][i], along_weights);
     }
     if (!layer.float64 && expected.nearest_kink < 1e-6) return;
     const char* names[] = {"the slope along x", "the slope along h0", "the slope along the weights"};

@@ -23,6 +23,7 @@ void blend(const ForwardStep<T>& s, Index i, Column<N> j, const Run<T, N>& n) {
 
 // n = candidate(W_in x + r (W_hn h)). Planes: r, z, n; for training also W_hn h.
 struct GruResetAfter {
+  static constexpr const char* name = "gru";
   static constexpr int gates = 3, recurrent_gates = 3, states = 1, planes = 3, training_planes = 4;
   static constexpr bool shares_gradient = false;
 
@@ -57,6 +58,7 @@ struct GruResetAfter {
 
 // n = candidate(W_in x + W_hn (r h)), so W_hn is the inner map. Planes: r, z, n.
 struct GruResetBefore {
+  static constexpr const char* name = "gru_reset_before";
   static constexpr int gates = 3, recurrent_gates = 2, states = 1, planes = 3, training_planes = 3;
   static constexpr bool shares_gradient = true;
 

@@ -8,6 +8,7 @@ namespace {
 
 // Planes: i, f, g, o, c'.
 struct Lstm {
+  static constexpr const char* name = "lstm";
   static constexpr int gates = 4, recurrent_gates = 4, states = 2, planes = 5, training_planes = 5;
   static constexpr bool shares_gradient = true;
 

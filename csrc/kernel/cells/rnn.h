@@ -8,6 +8,7 @@ namespace {
 
 // Planes: h'.
 struct Rnn {
+  static constexpr const char* name = "rnn";
   static constexpr int gates = 1, recurrent_gates = 1, states = 1, planes = 1, training_planes = 1;
   static constexpr bool shares_gradient = true;
 

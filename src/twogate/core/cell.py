@@ -1,22 +1,19 @@
 """The description of a cell: all that decides its numbers, apart from the weights."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from twogate.core.arrays import Array, numbers
+from twogate.core.specs import PARAMETERS, SPECS, STATES, Ops, Options, Results, Spec, Value
 from twogate.errors import InputError
 
-# Blocks of rows in the weight matrices, in PyTorch's order.
-GATES = {
-    "gru": ("reset", "update", "candidate"),
-    "lstm": ("input", "forget", "candidate", "output"),
-    "rnn": ("candidate",),
-}
-ACTIVATIONS = ("tanh", "relu", "linear")
+ACTIVATIONS = SPECS["gru"].activations
 GATE_ACTIVATIONS = ("sigmoid", "hard_sigmoid")
 DEFAULT_SLOPE = 1 / 6  # PyTorch's and Keras 3's; Keras 2 and ONNX use 0.2
 
@@ -30,31 +27,25 @@ def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
 
 
 @dataclass(frozen=True)
-class Cell:
+class Cell(Options):
     """`activation` acts on the candidate, and on an LSTM's cell state too.
 
     A hard sigmoid is clip(gate_slope * x + 0.5, 0, 1). `reverse` runs a lone direction from the
     last step to the first, with its outputs aligned to the input's time.
     """
 
-    kind: str
-    reset_after: bool = True
-    activation: str = "tanh"
-    gate_activation: str = "sigmoid"
-    gate_slope: float | None = None
-    reverse: bool = False
-
     def __post_init__(self) -> None:
-        check_choice("The cell", self.kind, tuple(GATES))
-        check_choice("activation", self.activation, ACTIVATIONS)
+        check_choice("The cell", self.kind, tuple(SPECS))
+        if isinstance(self.activation, str) and self.activation == Options.activation:
+            object.__setattr__(self, "activation", self.spec.activations[0])
+        check_choice("activation", self.activation, self.spec.activations)
         check_choice("gate_activation", self.gate_activation, GATE_ACTIVATIONS)
         for flag in ("reset_after", "reverse"):
             check_choice(flag, getattr(self, flag), (True, False))
             object.__setattr__(self, flag, bool(getattr(self, flag)))
-        if self.kind != "gru" and not self.reset_after:
-            raise InputError(f"An {self.kind.upper()} has no reset gate. Leave out reset_after.")
-        if self.kind == "rnn" and self.gate_activation != "sigmoid":
-            raise InputError("A plain RNN has no gates. Leave out gate_activation.")
+        for name in ("reset_after", "gate_activation"):
+            if name not in self.spec.options and getattr(self, name) != getattr(Options, name):
+                raise InputError(f"The {self.spec.name} has no choice of {name}. Leave it out.")
         slope: object = self.gate_slope
         if self.gate_activation == "hard_sigmoid":
             slope = DEFAULT_SLOPE if slope is None else slope
@@ -67,23 +58,54 @@ class Cell:
             )
 
     @property
+    def spec(self) -> Spec:
+        return SPECS[self.kind]
+
+    @property
     def gates(self) -> tuple[str, ...]:
-        return GATES[self.kind]
+        return SPECS[self.kind].gates
 
     @property
     def state_count(self) -> int:
-        return 2 if self.kind == "lstm" else 1
+        return len(SPECS[self.kind].states)
+
+    @property
+    def is_classic(self) -> bool:
+        """Whether it has the equations of a GRU, LSTM or plain RNN, which other libraries share."""
+        return self.kind in ("gru", "lstm", "rnn")
 
     @property
     def kernel(self) -> tuple[str, str, float, bool]:
         """The first arguments of `_native.Layer`."""
-        name = self.kind if self.reset_after else "gru_reset_before"
-        return name, self.activation, self.gate_slope or 0.0, self.reverse
+        return *SPECS[self.kind].kernel(self), self.gate_slope or 0.0, self.reverse
+
+    def parameter_names(self, bias: bool, projected: bool) -> tuple[str, ...]:
+        """Of one direction of one layer, in PyTorch's order."""
+        given = {"bias": bias, "proj_size": projected}
+        return tuple(n for n in self.spec.parameters if all(given[k] for k in PARAMETERS[n].needs))
+
+    def state_sizes(self, hidden: int, output: int) -> tuple[int, ...]:
+        """Of each part of the state. Only h can be projected."""
+        return (output, *[hidden] * (self.state_count - 1))
+
+    def step(
+        self, xp: Ops, weights: Any, from_x: Value, state: Sequence[Value], dropout: Value = None
+    ) -> Results:
+        """One step, from the result of `from_input`. `dropout` scales h in the products."""
+        fed = state[0] if dropout is None else state[0] * dropout
+        return self.spec.step(xp, self, weights, from_x, state, fed)
+
+    def state_of(self, results: Results) -> list[Value]:
+        return [results[STATES[part]] for part in self.spec.states]
 
     def options(self) -> dict[str, object]:
-        """The settings that differ from those of torch.nn's default cell of this kind."""
+        """The settings that differ from the defaults of this kind, which are torch.nn's."""
         default = asdict(Cell(self.kind))
         return {name: value for name, value in asdict(self).items() if value != default[name]}
+
+    def __str__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self.options().items())
+        return f"{self.spec.name}({options})"
 
     def to_array(self) -> Array:
         """JSON as uint8, which casting a model to another float type leaves alone."""

@@ -1,7 +1,7 @@
 """A chain fed one step, or one chunk, at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,10 +16,23 @@ from twogate.core.stream import chosen_rows
 from twogate.core.time_stages import Last, Pool, Recurrence, TimeStage
 from twogate.errors import InputError
 
-if TYPE_CHECKING:
-    from twogate.core.chain import Chain
-
 _Run = Callable[[Signal], Signal]
+
+
+class _Chain(Protocol):
+    stages: tuple[Stage, ...]
+
+    @property
+    def takes_tokens(self) -> bool: ...
+    @property
+    def input_size(self) -> int | None: ...
+    @property
+    def output_size(self) -> int | None: ...
+    @property
+    def window(self) -> int | None: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __call__(self, x: Array) -> Array: ...
 
 
 class ChainStream:
@@ -30,7 +43,7 @@ class ChainStream:
     there are enough. Streams are independent, and so is one made by `copy` or pickle.
     """
 
-    def __init__(self, chain: "Chain", batch: int | None) -> None:
+    def __init__(self, chain: _Chain, batch: int | None) -> None:
         self._chain = chain
         self._batch = None if batch is None else arrays.positive(batch, "batch")
         self._batch_axis = () if batch is None else (self._batch,)

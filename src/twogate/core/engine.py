@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from twogate import _native
@@ -28,10 +29,10 @@ def instruction_set() -> str:
     return name
 
 
-def native_layer(cell: Cell, weights: "list[list[object]]") -> _native.Layer:
-    """The kernel for one layer, from the five arrays (or None) of each direction."""
+def native_layer(cell: Cell, names: Sequence[str], weights: Sequence[object]) -> _native.Layer:
+    """The kernel for one layer, from the parameters in `names`, for each direction in turn."""
     instruction_set()
-    return _native.Layer(*cell.kernel, weights)
+    return _native.Layer(*cell.kernel, names, weights)
 
 
 def set_num_threads(n: int) -> None:

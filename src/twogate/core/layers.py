@@ -1,4 +1,4 @@
-"""The three kinds of layer, on NumPy arrays."""
+"""The kinds of layer, on NumPy arrays."""
 
 from collections.abc import Mapping
 from typing import Self
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from twogate.core.arrays import Array, common_dtype, numbers, positive
 from twogate.core.cell import Cell, check_choice
-from twogate.core.recurrent import Recurrent
+from twogate.core.recurrent import LAYER_CLASSES, Recurrent
 from twogate.core.weights import Sizes, Stack, named_arrays
 from twogate.errors import InputError
 
@@ -181,9 +181,6 @@ class RNN(Recurrent):
         cell = Cell("rnn", activation=activation, reverse=reverse)
         sizes = _sizes(input_size, hidden_size, num_layers, bidirectional, bias)
         self._create(cell, sizes, seed, dtype)
-
-
-LAYER_CLASSES: dict[str, type[Recurrent]] = {"gru": GRU, "lstm": LSTM, "rnn": RNN}
 
 
 def build_layer(cell: Cell, weights: Stack | Mapping[str, ArrayLike]) -> Recurrent:

@@ -26,7 +26,7 @@ class Memory(ABC):
 class LayerMemory(Memory):
     def __init__(self, layer: Recurrent, batch: int) -> None:
         self._stream = layer.stream(batch)
-        parts = zip("hc", self._stream._state, strict=False)
+        parts = zip(layer._cell.spec.states, self._stream._state, strict=True)
         self.arrays = {name: part.swapaxes(0, 1) for name, part in parts}
 
     def apply(self, signal: Signal) -> Signal:

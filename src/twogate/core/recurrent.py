@@ -1,4 +1,4 @@
-"""What the GRU, LSTM and plain RNN share: a stack of layers that runs on the kernels."""
+"""What all kinds of layer share: a stack of layers that runs on the kernels."""
 
 import math
 from collections.abc import Mapping
@@ -18,9 +18,10 @@ from twogate.core.weights import Sizes, Stack, named_arrays, parse_arrays, rando
 from twogate.errors import InputError
 
 MOST_PARAMETERS = 2**31
+LAYER_CLASSES: dict[str, type["Recurrent"]] = {}
 
 
-class _Call(NamedTuple):
+class _Arguments(NamedTuple):
     """A call's checked arguments."""
 
     x: Array  # (batch, time, features)
@@ -40,6 +41,10 @@ class Recurrent:
     _sizes: Sizes
     _weights: Stack
 
+    def __init_subclass__(cls) -> None:
+        if "_kind" in vars(cls):
+            LAYER_CLASSES.setdefault(cls._kind, cls)
+
     def _create(self, cell: Cell, sizes: Sizes, seed: int | None, dtype: DTypeLike) -> None:
         if dtype not in (np.float32, np.float64, "float32", "float64", "f4", "f8", float):
             raise InputError(f"dtype must be float32 or float64, got {dtype!r}.")
@@ -47,7 +52,10 @@ class Recurrent:
             seed = arrays.positive(seed, "seed", least=0)
         widest = max(sizes.input_size, sizes.directions * sizes.hidden_size)
         rows = sizes.num_layers * sizes.directions * len(cell.gates) * sizes.hidden_size
-        if rows * (widest + sizes.state_size) > MOST_PARAMETERS:
+        if (
+            rows * (widest + sizes.state_size * ("weight_hh" in cell.spec.parameters))
+            > MOST_PARAMETERS
+        ):
             raise InputError(
                 f"A layer holds at most {MOST_PARAMETERS:,} parameters; {sizes.num_layers} x "
                 f"({sizes.input_size}, {sizes.hidden_size}) needs more. Check the sizes."
@@ -58,11 +66,12 @@ class Recurrent:
         self._cell = cell
         self._sizes, self._weights = parse_arrays(cell, named)
         self._dtype = self._weights[0][0].weight_ih.dtype
-        self._state_widths = (self._sizes.state_size, self._sizes.hidden_size)[: cell.state_count]
+        self._state_widths = cell.state_sizes(self._sizes.hidden_size, self._sizes.state_size)
         if cell.reverse and self.bidirectional:
             raise InputError("A layer is either reverse or bidirectional. Pass only one of them.")
+        names = self._sizes.names(cell)
         self._kernels = [
-            engine.native_layer(cell, [list(weights) for weights in directions])
+            engine.native_layer(cell, names, [getattr(w, n) for w in directions for n in names])
             for directions in self._weights
         ]
         for kernel in self._kernels:
@@ -166,7 +175,7 @@ class Recurrent:
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights under PyTorch's names, with a description of a non-default cell."""
         named = {name: array.copy() for name, array in named_arrays(self._weights).items()}
-        if self._cell.options():
+        if self._cell.options() or not self._cell.is_classic:
             named[DESCRIPTION_KEY] = self._cell.to_array()
         return named
 
@@ -175,7 +184,7 @@ class Recurrent:
 
         Keras has two biases in a reset-after GRU, and one elsewhere.
         """
-        keras = self._kind == "gru" and self._cell.reset_after
+        keras = "reset_after" in self._cell.spec.options and self._cell.reset_after
         second_bias = {"torch": True, "keras": keras, "textbook": False}
         if convention not in second_bias:
             raise InputError(
@@ -231,7 +240,7 @@ class Recurrent:
         kept = arrays.within_lengths(call.mask, call.lengths, time)
         real = np.ones((batch, time), bool) if kept is None else kept.copy()
         allocate = np.empty if real.all() else np.zeros
-        width = self._kernels[0].record_width(False)
+        width = _native.record_width(self._cell.kernel[0], self.hidden_size, 0, False)
         record = allocate((layers, directions, time, batch, width), self.dtype)
         outputs = np.empty((layers, batch, time, self.output_size), self.dtype)
         for layer in range(layers):
@@ -278,20 +287,20 @@ class Recurrent:
         lengths: ArrayLike | None,
         mask: ArrayLike | None,
         starts: ArrayLike | None,
-    ) -> _Call:
+    ) -> _Arguments:
         x, batched = arrays.sequences(x, self._sizes.input_size, self._dtype)
         shape = self._state_shape(len(x), batched)
         state = shape.zeros() if h0 is None else shape.copy_of(h0, "h0")
         if lengths is None and mask is None and starts is None:
-            return _Call(x, state, None, None, None, None, shape)
+            return _Arguments(x, state, None, None, None, None, shape)
         lengths = arrays.row_lengths(lengths, x.shape[:2], batched)
         mask = arrays.step_flags(mask, "mask", x.shape[:2], batched)
         starts = arrays.step_flags(starts, "starts", x.shape[:2], batched)
         steps = _native.Steps(lengths, *(None if f is None else f.T for f in (mask, starts)))
-        return _Call(x, state, steps, lengths, mask, starts, shape)
+        return _Arguments(x, state, steps, lengths, mask, starts, shape)
 
     def _run(
-        self, layer: int, call: _Call, x: Array, y: Array, record: Array | None = None
+        self, layer: int, call: _Arguments, x: Array, y: Array, record: Array | None = None
     ) -> None:
         """Run one layer of the stack into `y`, and advance its part of the call's state."""
         state, directions = call.state, self._sizes.directions

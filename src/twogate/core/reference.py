@@ -1,45 +1,46 @@
 """The equations in plain float64 NumPy, one step at a time: what the kernels must agree with."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.core.cell import Cell
+from twogate.core.specs import Results
 from twogate.core.weights import Weights
 
 
-def activate(cell: Cell, x: Array) -> Array:
-    if cell.activation == "tanh":
-        return np.tanh(x)
-    return np.maximum(x, 0) if cell.activation == "relu" else x
+class NumPyOps:
+    def linear(self, x: Array, weight: Array, bias: Any = None, rows: slice | None = None) -> Any:
+        rows = rows or slice(None)
+        return x @ weight[rows].T + (0 if bias is None else bias[rows])
 
+    def split(self, x: Array, sizes: Sequence[int]) -> list[Array]:
+        return np.split(x, np.cumsum(sizes[:-1], dtype=int), axis=-1)
 
-def gate(cell: Cell, x: Array) -> Array:
-    if cell.gate_slope is None:
+    def where(self, condition: Array, then: Array, otherwise: Array) -> Array:
+        return np.where(condition, then, otherwise)
+
+    def sigmoid(self, x: Array) -> Array:
         return 0.5 + 0.5 * np.tanh(x / 2)
-    return np.clip(cell.gate_slope * x + 0.5, 0, 1)
+
+    def hard_sigmoid(self, x: Array, slope: float) -> Array:
+        return np.clip(slope * x + 0.5, 0, 1)
+
+    def tanh(self, x: Array) -> Array:
+        return np.tanh(x)
+
+    def relu(self, x: Array) -> Array:
+        return np.maximum(x, 0)
 
 
-def step(cell: Cell, weights: Weights, x: Array, h: Array, c: Array) -> dict[str, Array]:
-    """One step of one row, with the results named as in a trace. Only an LSTM reads `c`."""
-    w_ih, w_hh, b_ih, b_hh, w_hr = weights
-    from_x = w_ih @ x + (0 if b_ih is None else b_ih)
-    b_h = np.zeros(len(w_hh)) if b_hh is None else b_hh
-    from_h = w_hh @ h + b_h
-    if cell.kind == "rnn":
-        n = activate(cell, from_x + from_h)
-        return {"candidate": n, "state": n}
-    if cell.kind == "lstm":
-        i, f, g, o = np.split(from_x + from_h, 4)
-        i, f, g, o = gate(cell, i), gate(cell, f), activate(cell, g), gate(cell, o)
-        c = f * c + i * g
-        h = o * activate(cell, c)
-        h = h if w_hr is None else w_hr @ h
-        return {"input": i, "forget": f, "candidate": g, "output": o, "cell": c, "state": h}
-    split = 2 * len(h)
-    r, z = np.split(gate(cell, from_x[:split] + from_h[:split]), 2)
-    carried = r * from_h[split:] if cell.reset_after else w_hh[split:] @ (r * h) + b_h[split:]
-    n = activate(cell, from_x[split:] + carried)
-    return {"reset": r, "update": z, "candidate": n, "state": z * h + (1 - z) * n}
+OPS = NumPyOps()
+
+
+def step(cell: Cell, weights: Weights, x: Array, h: Array, c: Array) -> Results:
+    """One step, with the results named as in a trace. A cell with one state ignores `c`."""
+    return cell.step(OPS, weights, cell.from_input(OPS, weights, x), (h, c)[: cell.state_count])
 
 
 def run_row(

@@ -1,6 +1,6 @@
 """A layer fed one step, or one chunk, at a time."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,11 +8,17 @@ from numpy.typing import ArrayLike
 from twogate import _native
 from twogate.core import arrays, engine
 from twogate.core.arrays import Array
-from twogate.core.state import State, StateLike
+from twogate.core.state import State, StateLike, StateShape
 from twogate.errors import InputError
 
-if TYPE_CHECKING:
-    from twogate.core.recurrent import Recurrent
+
+class _Layer(Protocol):
+    _kernels: list[_native.Layer]
+
+    @property
+    def input_size(self) -> int: ...
+    def _state_shape(self, batch: int, batched: bool) -> StateShape: ...
+    def __call__(self, x: Array, h0: State, *, mask: ArrayLike | None) -> tuple[Array, State]: ...
 
 
 def chosen_rows(rows: ArrayLike | None, batch: int | None) -> Array | slice:
@@ -38,7 +44,7 @@ class LayerStream:
     Streams are independent, and so is one made by `copy.copy`, `copy.deepcopy` or pickle.
     """
 
-    def __init__(self, layer: "Recurrent", batch: int | None) -> None:
+    def __init__(self, layer: _Layer, batch: int | None) -> None:
         self._layer = layer
         self._batch = None if batch is None else arrays.positive(batch, "batch")
         self._batch_axis = () if batch is None else (self._batch,)
@@ -51,7 +57,7 @@ class LayerStream:
         """Advance by one step `x` (features,), or (batch, features), and return its output."""
         y = self._step(x, self._threads)
         if y is None:
-            array = arrays.floats(x, "x", self._layer.dtype)
+            array = arrays.floats(x, "x", self._shape.dtype)
             y = self._step(array, self._threads)
             if y is None:
                 raise InputError(

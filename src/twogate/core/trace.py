@@ -7,13 +7,6 @@ from twogate.core.arrays import Array
 from twogate.core.cell import Cell
 from twogate.core.weights import Stack
 
-# What the kernels record at each step, in their order.
-RECORDED = {
-    "gru": ("reset", "update", "candidate"),
-    "lstm": ("input", "forget", "candidate", "output", "cell"),
-    "rnn": ("candidate",),
-}
-
 
 class Origin(NamedTuple):
     """The call that a trace came from, as copies that always have a batch axis."""
@@ -53,10 +46,10 @@ class Trace(Mapping[str, Array]):
     def _from_record(
         cls, cell: Cell, hidden: int, record: Array, state: Array, mask: Array, origin: Origin
     ) -> "Trace":
-        """Views of a kernel's `record`, whose last axis holds the planes side by side."""
+        """Views of a kernel's `record`, whose last axis holds the traced values side by side."""
         planes = {
             name: record[..., index * hidden : (index + 1) * hidden]
-            for index, name in enumerate(RECORDED[cell.kind])
+            for index, name in enumerate(cell.spec.traced)
         }
         return cls(cell, {**planes, "state": state}, mask, origin)
 

@@ -3,24 +3,25 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from twogate.core.arrays import Array, common_dtype, frozen, numbers
 from twogate.core.cell import Cell
+from twogate.core.specs import PARAMETERS
 from twogate.errors import InputError
 
 
 class Weights(NamedTuple):
-    """One direction of one layer: G gates, H units, and P outputs (H without a projection)."""
+    """One direction of one layer: the `PARAMETERS` that its cell has, and None for the rest."""
 
-    weight_ih: Array  # (G * H, input)
-    weight_hh: Array  # (G * H, P)
-    bias_ih: Array | None = None  # (G * H,)
-    bias_hh: Array | None = None  # (G * H,)
-    weight_hr: Array | None = None  # (P, H)
+    weight_ih: Array
+    weight_hh: Array | Any = None
+    bias_ih: Array | None = None
+    bias_hh: Array | None = None
+    weight_hr: Array | None = None
 
 
 Stack = Sequence[Sequence[Weights]]  # [layer][direction]
@@ -45,28 +46,36 @@ class Sizes:
     def state_size(self) -> int:
         return self.proj_size or self.hidden_size
 
+    def names(self, cell: Cell) -> tuple[str, ...]:
+        """Of one direction's parameters."""
+        return cell.parameter_names(self.bias, self.proj_size > 0)
+
     def shapes(self, cell: Cell) -> Iterator[tuple[str, tuple[int, ...]]]:
         """The name and shape of every array, in PyTorch's order."""
-        rows = len(cell.gates) * self.hidden_size
+        hidden = self.hidden_size
+        axes = {"rows": len(cell.gates) * hidden, "hidden": hidden, "output": self.state_size}
         for layer in range(self.num_layers):
-            inputs = self.directions * self.state_size if layer else self.input_size
+            axes["input"] = self.directions * self.state_size if layer else self.input_size
             for direction in range(self.directions):
-                end = suffix(layer, direction)
-                yield f"weight_ih{end}", (rows, inputs)
-                yield f"weight_hh{end}", (rows, self.state_size)
-                if self.bias:
-                    yield f"bias_ih{end}", (rows,)
-                    yield f"bias_hh{end}", (rows,)
-                if self.proj_size:
-                    yield f"weight_hr{end}", (self.proj_size, self.hidden_size)
+                for name in self.names(cell):
+                    shape = tuple(axes[axis] for axis in PARAMETERS[name].axes)
+                    yield name + suffix(layer, direction), shape
+
+
+def initial_value(name: str) -> float | None:
+    """The constant that a parameter starts at, or None. The name may have its suffix."""
+    known = PARAMETERS.get(re.sub(r"_l\d+(_reverse)?$", "", name))
+    return None if known is None else known.initial
 
 
 def random_arrays(cell: Cell, sizes: Sizes, seed: int | None, dtype: DTypeLike) -> dict[str, Array]:
-    """Uniform in ±1/√H, which is PyTorch's distribution."""
+    """Uniform in ±1/√H, which is PyTorch's distribution, but for those that start at a constant."""
     generator = np.random.default_rng(seed)
     bound = sizes.hidden_size**-0.5
     return {
         name: generator.uniform(-bound, bound, shape).astype(dtype)
+        if (value := initial_value(name)) is None
+        else np.full(shape, value, dtype)
         for name, shape in sizes.shapes(cell)
     }
 
@@ -90,12 +99,12 @@ def parse_arrays(cell: Cell, named: Mapping[str, ArrayLike]) -> tuple[Sizes, Sta
             raise InputError(f"The weights lack {name}, of shape {shape}. Pass the whole layer.")
         if arrays[name].shape != shape:
             raise InputError(
-                f"{name} must have shape {shape} for the {cell.kind.upper()} of "
+                f"{name} must have shape {shape} for the {cell.spec.name} of "
                 f"{sizes.hidden_size} units, got {arrays[name].shape}. Check the kind of cell."
             )
     if unused := arrays.keys() - dict(sizes.shapes(cell)).keys():
         raise InputError(
-            f"The {cell.kind.upper()} has no use for {min(unused)}. Check the kind of cell."
+            f"The {cell.spec.name} has no use for {min(unused)}. Check the kind of cell."
         )
     dtype = common_dtype(*arrays.values())
 
@@ -118,16 +127,19 @@ def _infer_sizes(cell: Cell, arrays: Mapping[str, Array]) -> Sizes:
                 f"got {name!r}. Strip any prefix, or use twogate.read_layers on the file."
             )
         matches.append(match)
-    for name in ("weight_ih_l0", "weight_hh_l0"):
+    matrices = [f"{name}_l0" for name in cell.parameter_names(bias=False, projected=False)]
+    for name in (name for name in matrices if name.startswith("weight")):
         if name not in arrays:
             raise InputError(f"The weights lack {name}. Pass the whole layer.")
         if arrays[name].ndim != 2 or not arrays[name].size:
             raise InputError(f"{name} must be a non-empty matrix, got shape {arrays[name].shape}.")
-    rows, state_size = arrays["weight_hh_l0"].shape
-    projected = cell.kind == "lstm" and "weight_hr_l0" in arrays
+    rows, inputs = arrays["weight_ih_l0"].shape
+    hidden = max(1, rows // len(cell.gates))
+    state_size = arrays["weight_hh_l0"].shape[1] if "weight_hh_l0" in matrices else hidden
+    projected = "weight_hr" in cell.spec.parameters and "weight_hr_l0" in arrays
     return Sizes(
-        input_size=arrays["weight_ih_l0"].shape[1],
-        hidden_size=max(1, rows // len(cell.gates)) if projected else state_size,
+        input_size=inputs,
+        hidden_size=hidden if projected else state_size,
         num_layers=1 + max(int(match[2]) for match in matches),
         directions=2 if any(match[3] for match in matches) else 1,
         bias=any(match[1].startswith("bias") for match in matches),

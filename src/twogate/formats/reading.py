@@ -42,7 +42,11 @@ def read(
     contents.format = contents.format or name
     cells = [cell_of(found.layer) for found in contents.layers.values()]
     for setting, value in given.items():
-        held = [getattr(c, setting) for c in cells if setting != "reset_after" or c.kind == "gru"]
+        held = [
+            getattr(c, setting)
+            for c in cells
+            if setting != "reset_after" or setting in c.spec.options
+        ]
         if held and value not in held:
             raise InputError(
                 f"{path} records {setting}={held[0]!r}, and would give other "

@@ -10,6 +10,7 @@ from twogate.core.cell import DEFAULT_SLOPE, Cell
 from twogate.core.chain import Chain
 from twogate.core.layers import build_layer, cell_of, weights_of
 from twogate.core.recurrent import Recurrent
+from twogate.core.specs import PARAMETERS
 from twogate.core.stages import Dense, Scale, Stage
 from twogate.core.time_stages import Last, Recurrence
 from twogate.core.weights import Weights
@@ -42,8 +43,9 @@ def with_default_slope(layer: Recurrent) -> Recurrent:
     factor = np.repeat(per_gate, layer.hidden_size)
 
     def scaled(weights: Weights) -> Weights:
-        arrays = [(a.T * factor).T.astype(a.dtype) for a in weights[:4] if a is not None]
-        return Weights(*arrays)._replace(weight_hr=weights.weight_hr)
+        named = weights._asdict().items()
+        by_gate = {n: a for n, a in named if a is not None and PARAMETERS[n].axes[0] == "rows"}
+        return weights._replace(**{n: (a.T * factor).T.astype(a.dtype) for n, a in by_gate.items()})
 
     stack = [[scaled(weights) for weights in directions] for directions in weights_of(layer)]
     return build_layer(replace(cell, gate_slope=DEFAULT_SLOPE), stack)
@@ -101,6 +103,13 @@ def check_float32(stages: Sequence[Stage], target: str) -> None:
             f"its weights are float64, and {target} would round them to float32; "
             "pass float32=True or --float32 to allow that"
         )
+
+
+def check_classic(network: Network, target: str) -> None:
+    """Refuse cells beyond the GRU, LSTM and plain RNN, which are all that other formats have."""
+    for cell in map(cell_of, as_chain(network).layers):
+        if not cell.is_classic:
+            raise ConversionError(f"{target} has no cell with the equations of {cell}")
 
 
 def check_reset_after(cell: Cell, target: str) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from twogate.core.arrays import Array
 from twogate.core.cell import DESCRIPTION_KEY, Cell
 from twogate.core.layers import build_layer
+from twogate.core.specs import PARAMETERS
 from twogate.errors import ConversionError, InputError
 from twogate.formats import native
 from twogate.formats.containers import Container, Key, real_weights
@@ -21,10 +22,14 @@ from twogate.formats.gates import kind_of
 
 Arrays = dict[str, Callable[[], Array]]
 
-_NAME = re.compile(
-    r"(?:(?P<prefix>.*)[._/])?(?P<role>weight|bias|w|b)_(?P<side>ih|hh|hr)"
+_PATTERN = (
+    r"(?:(?P<prefix>.*)[._/])?(?P<role>{})_(?P<side>{})"
     r"(?P<place>_l\d+(?:_reverse)?)?(?P<derived>_g|_v|_u|_orig|_mask|_raw|\.original\d?)?"
 )
+_NAME = re.compile(_PATTERN.format("weight|bias|w|b", "ih|hh|hr"))
+# Beside a cell's description, the names of any cell's parameters count too.
+_HALVES = zip(*(name.split("_", 1) for name in PARAMETERS), strict=True)
+_DESCRIBED_NAME = re.compile(_PATTERN.format(*map("|".join, _HALVES)))
 _ROLES = {"w": "weight", "b": "bias"}
 _TRAINING_STATE = re.compile("optim|sched|scaler|rng|random|loss|epoch|step|iter|callback|loops")
 
@@ -39,10 +44,11 @@ def read(container: Container, names: Mapping[str, str], given: Mapping[str, Any
         tensors = {name: get() for name, get in arrays.items()}
         return of_stored(native.restore(json.loads(container.description), tensors), "PyTorch")
     groups: dict[str, list[re.Match[str]]] = defaultdict(list)
-    for match in filter(None, map(_NAME.fullmatch, arrays)):
+    matched = {name: match for name in arrays if (match := _match(name, arrays))}
+    for match in matched.values():
         groups[re.sub(r"(^|\.)parametrizations$", "", match["prefix"] or "")].append(match)
     contents = Contents()
-    others = [name for name in arrays if not _NAME.fullmatch(name) and DESCRIPTION_KEY not in name]
+    others = [name for name in arrays if name not in matched and DESCRIPTION_KEY not in name]
     for prefix, matches in groups.items():
         contents.add(prefix, partial(_layer, prefix, matches, arrays, others, given))
     if "" in contents.layers:  # a lone layer's own state dict
@@ -72,6 +78,11 @@ def read(container: Container, names: Mapping[str, str], given: Mapping[str, Any
 
     contents.set_model(whole)
     return contents
+
+
+def _match(name: str, arrays: Arrays) -> re.Match[str] | None:
+    described = "".join(name.rpartition(".")[:2]) + DESCRIPTION_KEY in arrays
+    return _NAME.fullmatch(name) or (_DESCRIBED_NAME.fullmatch(name) if described else None)
 
 
 def of_stored(stored: native.Stored, convention: str) -> Contents:
@@ -137,21 +148,10 @@ def _layer(
             raise ValueError(f"{match[0]} repeats another array of its layer")
         named[name] = real_weights(arrays[match[0]](), match[0])
     dotted = f"{prefix}." if prefix else ""
-    state = named.get("weight_hh_l0", np.empty(0))
-    if state.ndim > 2:
-        raise ConversionError(f"its weights have shape {state.shape}, and must be matrices")
-    if state.ndim < 2:
-        raise ValueError(f"{dotted}weight_hh_l0 is missing, or is not a matrix")
-    kind = "lstm" if "weight_hr_l0" in named else kind_of(*state.shape)
-    if kind is None:
-        raise ConversionError(
-            f"{dotted}weight_hh has shape {state.shape}, where a GRU has (3H, H), an LSTM (4H, H) "
-            "and a plain RNN (H, H); `twogate identify` finds other layouts"
-        )
     notes: tuple[str, ...] = ()
     if record := arrays.get(dotted + DESCRIPTION_KEY):
         cell = Cell.from_array(record())
-    elif kind == "rnn":
+    elif (kind := _kind_by_shape(named, dotted)) == "rnn":
         cell, notes = settle(kind, {}, {"activation": "tanh"}, given)
     else:
         cell = _gated_cell(kind, given, arrays)
@@ -168,6 +168,22 @@ def _layer(
     except InputError as error:
         raise ValueError(f"{prefix}: {error}".removeprefix(": ")) from error
     return Found(layer, "PyTorch", layer.parameter_count(), notes)
+
+
+def _kind_by_shape(named: Mapping[str, Array], dotted: str) -> str:
+    """Which of torch.nn's three it is, which a state dict tells in no other way."""
+    state = named.get("weight_hh_l0", np.empty(0))
+    if state.ndim > 2:
+        raise ConversionError(f"its weights have shape {state.shape}, and must be matrices")
+    if state.ndim < 2:
+        raise ValueError(f"{dotted}weight_hh_l0 is missing, or is not a matrix")
+    kind = "lstm" if "weight_hr_l0" in named else kind_of(*state.shape)
+    if kind is None:
+        raise ConversionError(
+            f"{dotted}weight_hh has shape {state.shape}, where a GRU has (3H, H), an LSTM (4H, H) "
+            "and a plain RNN (H, H); `twogate identify` finds other layouts"
+        )
+    return kind
 
 
 def _gated_cell(kind: str, given: Mapping[str, Any], arrays: Arrays) -> Cell:

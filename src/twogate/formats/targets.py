@@ -51,6 +51,7 @@ def _to_bytes(
 ) -> bytes:
     if target == "twogate":
         return native.to_bytes(network)
+    rewrites.check_classic(network, target)
     if target == "PyTorch":
         return torch_writer.to_bytes(rewrites.as_layer(network))
     if target == "RTNeural":

@@ -10,6 +10,7 @@ from twogate.core.arrays import Array
 from twogate.core.cell import DESCRIPTION_KEY, Cell
 from twogate.core.layers import build_layer
 from twogate.core.recurrent import Recurrent
+from twogate.core.specs import SPECS
 from twogate.core.stages import Activation, Dense, Embedding, Stage
 from twogate.core.time_stages import Recurrence
 from twogate.core.weights import Sizes
@@ -30,7 +31,7 @@ ACTIVATION_MODULES = {
 }
 _FUNCTION_OF = {module: function for function, module in ACTIVATION_MODULES.items()}
 _IDLE_AT_INFERENCE = ("Identity", "Dropout", "Dropout1d", "Dropout2d", "AlphaDropout")
-_RECURRENT = ("GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell")
+_RECURRENT = [spec.name + end for spec in SPECS.values() for end in ("", "Cell")]
 _WHOLE = "convert any module whole with an example input: twogate.from_torch(module, example)"
 
 

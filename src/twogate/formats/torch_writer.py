@@ -2,16 +2,12 @@
 
 import io
 from collections import OrderedDict
-from collections.abc import Sequence
 from typing import Any
 
 from twogate._extras import require
-from twogate.core.branches import walk
 from twogate.core.cell import DESCRIPTION_KEY
 from twogate.core.layers import cell_of
 from twogate.core.recurrent import Recurrent
-from twogate.core.stages import Stage
-from twogate.core.time_stages import Recurrence
 from twogate.errors import ConversionError
 from twogate.formats import native, rewrites
 from twogate.formats.torch_modules import layer_module
@@ -19,8 +15,8 @@ from twogate.formats.torch_modules import layer_module
 
 def check(network: rewrites.Network) -> None:
     """Refuse cells that torch.nn would load without complaint, and run with other numbers."""
-    stages: Sequence[Stage] = rewrites.as_chain(network).stages
-    for cell in (cell_of(s.layer) for s in walk(stages) if isinstance(s, Recurrence)):
+    rewrites.check_classic(network, "torch.nn")
+    for cell in map(cell_of, rewrites.as_chain(network).layers):
         if cell.kind != "rnn":
             rewrites.check_standard(cell, "torch.nn")
         elif cell.activation == "linear":

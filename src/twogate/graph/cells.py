@@ -1,16 +1,18 @@
 """Recurrent nodes spelled out as loops of products and pointwise functions."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.core.cell import Cell
 from twogate.core.layers import cell_of, weights_of
+from twogate.core.specs import PARAMETERS
 from twogate.core.weights import Weights
 from twogate.graph import moves, nn, ops
-from twogate.graph.ops import add, matmul, multiply
 from twogate.graph.primitives import Recur
 from twogate.graph.tensor import Tensor
 
@@ -70,7 +72,7 @@ def _directions(recur: Recur, inputs: Sequence[Tensor]) -> list[_Direction]:
 def _run(cell: Cell, directions: Sequence[_Direction]) -> list[list[Tensor]]:
     """Each direction's y and final states. Tensors here lead with an axis of D packs of them."""
     first, count = directions[0], len(directions)
-    units = len(first.weights.weight_hh) // len(cell.gates)
+    units = len(first.weights.weight_ih) // len(cell.gates)
     share = max(
         n for n in range(1, count + 1) if not count % n and (n == 1 or n * units <= _VECTOR)
     )
@@ -85,11 +87,12 @@ def _run(cell: Cell, directions: Sequence[_Direction]) -> list[list[Tensor]]:
     hoisted = x.size // features * weights.weight_ih.shape[2] <= max(_MOST_HOISTED, 4 * x.size)
     if hoisted:
         rows = moves.reshape(x, (len(packs), time * batch, features))
-        x = moves.reshape(_affine(rows, weights.weight_ih, weights.bias_ih), (*x.shape[:3], -1))
+        x = moves.reshape(cell.from_input(_OPS, weights, _Value(rows)).tensor, (*x.shape[:3], -1))
 
     def body(state: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        from_x = rows[0] if hoisted else _affine(rows[0], weights.weight_ih, weights.bias_ih)
-        after = [ops.pointwise("flush", s, _FADED) for s in _step(cell, weights, from_x, state)]
+        from_x = _Value(rows[0]) if hoisted else cell.from_input(_OPS, weights, _Value(rows[0]))
+        results = cell.step(_OPS, weights, from_x, [*map(_Value, state)])
+        after = [ops.pointwise("flush", part.tensor, _FADED) for part in cell.state_of(results)]
         if first.mask is None:
             return after, after[:1]
         real = moves.index(rows[1], ..., None)
@@ -109,7 +112,7 @@ def _run(cell: Cell, directions: Sequence[_Direction]) -> list[list[Tensor]]:
 
 
 def _packed(packs: Sequence[Sequence[Weights]], gates: int) -> Weights:
-    """Matrices (D, inputs, gates * units) and biases (D, 1, gates * units), a pack as one cell."""
+    """Matrices (D, inputs, gates * units) and vectors (D, 1, gates * units), a pack as one cell."""
 
     def joined(arrays: Sequence[Array], blocks: int) -> Array:
         parts = np.stack([a.reshape(blocks, len(a) // blocks, -1) for a in arrays], axis=1)
@@ -120,37 +123,65 @@ def _packed(packs: Sequence[Sequence[Weights]], gates: int) -> Weights:
     def field(name: str) -> Array | None:
         if getattr(packs[0][0], name) is None:
             return None
-        blocks = 1 if name == "weight_hr" else gates
+        blocks = gates if PARAMETERS[name].axes[0] == "rows" else 1
         return np.stack([joined([getattr(w, name) for w in pack], blocks) for pack in packs])
 
     return Weights._make(map(field, Weights._fields))
 
 
-def _affine(x: Tensor, weight: Array, bias: Array | None, columns: slice = slice(None)) -> Tensor:
-    y = matmul(x, weight[..., columns])
-    return y if bias is None else add(y, bias[..., columns])
+@dataclass(frozen=True)
+class _Value:
+    """A tensor with the operators that a cell's step uses."""
+
+    tensor: Tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.tensor.shape
+
+    def __add__(self, other: Any) -> "_Value":
+        return _pointwise("add", self, other)
+
+    def __mul__(self, other: Any) -> "_Value":
+        return _pointwise("multiply", self, other)
+
+    def __rsub__(self, other: float) -> "_Value":
+        return _pointwise("subtract", other, self)
+
+    def __lt__(self, other: float) -> "_Value":
+        return _pointwise("less", self, other)
 
 
-def _step(cell: Cell, weights: Weights, from_x: Tensor, state: list[Tensor]) -> list[Tensor]:
-    _, w_hh, _, b_hh, w_hr = weights
-    h, activate = state[0], nn.ACTIVATIONS[cell.activation]
+def _pointwise(function: str, *operands: Any) -> _Value:
+    tensors = (x.tensor if isinstance(x, _Value) else x for x in operands)
+    return _Value(ops.pointwise(function, *tensors))
 
-    def gate(a: Tensor) -> Tensor:
-        return nn.hard_sigmoid(a, cell.gate_slope) if cell.gate_slope else ops.pointwise("gate", a)
 
-    if cell.kind == "rnn":
-        return [activate(add(_affine(h, w_hh, b_hh), from_x))]
-    if cell.kind == "lstm":
-        i, f, g, o = moves.split(add(_affine(h, w_hh, b_hh), from_x), 4)
-        c = add(multiply(gate(f), state[1]), multiply(gate(i), activate(g)))
-        h = multiply(gate(o), activate(c))
-        return [h if w_hr is None else matmul(h, w_hr), c]
-    split = 2 * h.shape[-1]
-    from_h = _affine(h, w_hh, b_hh, slice(None if cell.reset_after else split))
-    r, z = moves.split(gate(add(*(moves.along(a, -1, slice(split)) for a in (from_h, from_x)))), 2)
-    if cell.reset_after:
-        carried = multiply(r, moves.along(from_h, -1, slice(split, None)))
-    else:
-        carried = _affine(multiply(r, h), w_hh, b_hh, slice(split, None))
-    n = activate(add(carried, moves.along(from_x, -1, slice(split, None))))
-    return [add(multiply(ops.subtract(1, z), n), multiply(z, h))]
+class _GraphOps:
+    """The namespace of a cell's step, for weights as `_packed` gives them."""
+
+    def linear(self, x: _Value, weight: Any, bias: Any = None, rows: slice | None = None) -> _Value:
+        y = _Value(ops.matmul(x.tensor, weight[..., rows or slice(None)]))
+        return y if bias is None else y + bias[..., rows or slice(None)]
+
+    def split(self, x: _Value, sizes: Sequence[int]) -> list[_Value]:
+        spans = zip(sizes, accumulate(sizes), strict=True)
+        return [_Value(moves.along(x.tensor, -1, slice(end - size, end))) for size, end in spans]
+
+    def where(self, condition: _Value, then: _Value, otherwise: _Value) -> _Value:
+        return _Value(ops.where(condition.tensor, then.tensor, otherwise.tensor))
+
+    def sigmoid(self, x: _Value) -> _Value:
+        return _pointwise("gate", x)
+
+    def hard_sigmoid(self, x: _Value, slope: float) -> _Value:
+        return _Value(nn.hard_sigmoid(x.tensor, slope))
+
+    def tanh(self, x: _Value) -> _Value:
+        return _pointwise("tanh", x)
+
+    def relu(self, x: _Value) -> _Value:
+        return _Value(nn.relu(x.tensor))
+
+
+_OPS = _GraphOps()

@@ -233,8 +233,10 @@ class _Lowering:
     def _cell(self, layer: Recurrent, signal: _Signal, path: str, at: int) -> _Signal:
         cell = cell_of(layer)
         name = self._name(cell.kind)
-        sizes = {"h": layer.output_size, "c": layer.hidden_size}
-        parts = "hc"[: cell.state_count]
+        parts = cell.spec.states
+        sizes = dict(
+            zip(parts, cell.state_sizes(layer.hidden_size, layer.output_size), strict=True)
+        )
         self.slots |= {f"{name}_{part}": Slot(path + part, at) for part in parts}
 
         def step(turn: _Turn) -> _Step:

@@ -180,7 +180,7 @@ def recur(
         raise ValueError(f"{layer!r} cannot run on (time, batch, features) of {x.shape}")
     time, batch, _ = x.shape
     directions = 1 + layer.bidirectional
-    sizes = (layer.output_size // directions, layer.hidden_size)[: cell_of(layer).state_count]
+    sizes = cell_of(layer).state_sizes(layer.hidden_size, layer.output_size // directions)
     shapes = [(directions, batch, size) for size in sizes]
     given = zip([*state, None, None], shapes, strict=False)
     parts = [cast(part or full(shape, 0), x.dtype) for part, shape in given]

@@ -161,9 +161,9 @@ class MatMul(Primitive):
 class Recur(Primitive):
     """One recurrent layer, of one direction or two, on the native kernels.
 
-    Inputs: x (time, batch, features); h, and c for an LSTM (directions, batch, size); and, if
+    Inputs: x (time, batch, features); each of the cell's states (directions, batch, size); and, if
     `masked`, the real steps (time, batch). Outputs: y (time, batch, directions * size), which is
-    zero at skipped steps, and the final h and c.
+    zero at skipped steps, and the final states.
     """
 
     layer: Recurrent

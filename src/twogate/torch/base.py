@@ -8,10 +8,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from twogate.core.call import Call
 from twogate.core.cell import DESCRIPTION_KEY, Cell
+from twogate.core.weights import initial_value
 from twogate.errors import InputError
 from twogate.torch import builtin
-from twogate.torch.call import Call
 
 # Takes a call, and the index that gives the caller's rows: an order, 0 if unbatched, or None.
 Recorder = Callable[[Call, Tensor | int | None], None]
@@ -43,17 +44,40 @@ class Recurrent(nn.Module):
     """Mixed in ahead of a torch.nn class. The defaults serve modules that `accelerate` made."""
 
     _cell: Cell
+    _names: tuple[str, ...]  # of one direction's parameters
     _init_scheme = "torch"
     _keep_bias: float | None = None  # of the GRU's update gate or the LSTM's forget gate
     _recorders: Sequence[Recorder] = ()
+    input_size: int
     hidden_size: int
     bias: bool
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def _parameter_shapes(self) -> dict[str, tuple[int, ...]]:
+        raise NotImplementedError
+
+    def _make_parameters(self) -> None:
+        """Turn torch.nn's parameters into those of a cell that it lacks, keeping those that fit."""
+        made = dict(self.named_parameters(recurse=False))
+        like, bound = next(iter(made.values())), self.hidden_size**-0.5
+        for name in made:
+            delattr(self, name)
+        for name, shape in self._parameter_shapes().items():
+            if name not in made or made[name].shape != shape:
+                made[name] = nn.Parameter(like.new_empty(shape))
+                if initial_value(name) is None:
+                    nn.init.uniform_(made[name], -bound, bound)
+            self.register_parameter(name, made[name])
 
     def _configure(self, cell: Cell, init: str, keep_bias: float | None = None) -> None:
         """Finish a constructor, after torch.nn's has drawn its own initial weights."""
         if init not in ("torch", "keras"):
             raise InputError(f"init must be 'torch' or 'keras', got {init!r}.")
         self._set_cell(cell)
+        if not cell.is_classic:
+            self._make_parameters()
         self._init_scheme, self._keep_bias = init, keep_bias
         if keep_bias is not None:
             name = self._keep_bias_name()
@@ -68,14 +92,19 @@ class Recurrent(nn.Module):
     def _set_cell(self, cell: Cell) -> None:
         """All that a module needs beyond what torch.nn's constructor gives it."""
         self._cell = cell
+        self._names = self._parameter_names()
         # torch.fx keeps a module whole if this starts with "torch.nn". Pickle reads the class's.
         self.__module__ = "torch.nn"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._names = self._parameter_names()  # older pickles lack them
 
     def _current_cell(self) -> Cell:
         return self._cell
 
     def _keep_bias_name(self) -> str:
-        return "update_bias" if self._cell.kind == "gru" else "forget_bias"
+        return f"{self._cell.spec.keep_gate}_bias"
 
     def reset_parameters(self) -> None:
         """Draw the weights again, in the way that the constructor was asked to."""
@@ -84,11 +113,16 @@ class Recurrent(nn.Module):
 
     @torch.no_grad()
     def _initialise(self) -> None:
+        if "_cell" not in vars(self):  # torch.nn's constructor, which ours will follow
+            return
         keras, keep_bias = self._init_scheme == "keras", self._keep_bias
-        if keras and keep_bias is None and self._cell.kind == "lstm":
+        spec = self._cell.spec
+        if keras and keep_bias is None and spec.keep_gate == "forget":
             keep_bias = 1.0
         for name, weight in self.named_parameters(recurse=False):
-            if keras and name.startswith("weight_hh"):
+            if (value := initial_value(name)) is not None:
+                weight.fill_(value)
+            elif keras and name.startswith("weight_hh"):
                 # QR has no half-precision kernel.
                 wide = torch.promote_types(weight.dtype, torch.float32)
                 weight.copy_(nn.init.orthogonal_(torch.empty_like(weight, dtype=wide)))
@@ -97,8 +131,8 @@ class Recurrent(nn.Module):
             elif name.startswith(("bias_ih", "bias_hh")):
                 if keras:
                     weight.zero_()
-                if keep_bias is not None:  # the second block in both cells
-                    gate = weight[self.hidden_size : 2 * self.hidden_size]
+                if keep_bias is not None:
+                    gate = weight.chunk(len(spec.gates))[spec.gates.index(spec.keep_gate)]
                     gate.fill_(keep_bias if name.startswith("bias_ih") else 0)
 
     def _description(self) -> Tensor:
@@ -135,8 +169,8 @@ class Recurrent(nn.Module):
             saved = own if entry.is_meta else Cell.from_array([*map(round, entry.tolist())])
             if saved != own:
                 error_msgs.append(
-                    f"{key} says that these weights belong to {_in_words(saved)}, and they would "
-                    f"give other numbers in {_in_words(own)}. Construct the module to match."
+                    f"{key} says that these weights belong to {saved}, and they would "
+                    f"give other numbers in {own}. Construct the module to match."
                 )
                 return
             if DESCRIPTION_KEY not in self._buffers:
@@ -169,8 +203,3 @@ class Gated(Recurrent):
     def gate_slope(self) -> float | None:
         """The slope of a hard sigmoid; None for the true sigmoid."""
         return self._cell.gate_slope
-
-
-def _in_words(cell: Cell) -> str:
-    options = ", ".join(f"{name}={value!r}" for name, value in cell.options().items())
-    return f"{cell.kind.upper()}({options})"

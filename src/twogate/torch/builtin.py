@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from twogate.core.call import Call, Steps
 from twogate.core.cell import Cell
-from twogate.torch.call import Call, Steps, by_direction
+from twogate.torch.call import explicit_state
 
 # By operator name; a cell's operator adds "_cell".
 CELLS = {
@@ -20,7 +21,7 @@ CELLS = {
 
 def name_of(cell: Cell) -> str | None:
     """The operator that computes this cell, if there is one."""
-    if cell.reverse or cell.gate_slope is not None or not cell.reset_after:
+    if not cell.is_classic or cell.reverse or cell.gate_slope is not None or not cell.reset_after:
         return None
     name = f"rnn_{cell.activation}" if cell.kind == "rnn" else cell.kind
     return name if name in CELLS and CELLS[name].activation == cell.activation else None
@@ -41,9 +42,9 @@ def run(call: Call, training: bool) -> Sequence[Tensor]:
     if steps.lengths is not None:
         return _run_padded(call, steps.lengths, training)
     operator = getattr(torch, str(name_of(call.cell)))
-    state = call.explicit_state()
-    hx = state if call.cell.kind == "lstm" else state[0]
-    bias = len(call.weights) >= 4 * call.layers * call.directions
+    state = explicit_state(call)
+    hx = state if len(state) > 1 else state[0]
+    bias = "bias_ih" in call.names
     settings = (list(call.weights), bias, call.layers, call.dropout, training, call.directions == 2)
     if steps.batch_sizes is None:
         return list(operator(call.x, hx, *settings, False))
@@ -58,7 +59,7 @@ def _run_padded(call: Call, lengths: Tensor, training: bool) -> list[Tensor]:
     empty = (lengths == 0).unsqueeze(1)
     x = torch.where(empty, 0, call.x)
     packed = pack_padded_sequence(x, lengths.clamp(min=1).cpu(), enforce_sorted=False)
-    initial = call.explicit_state()
+    initial = explicit_state(call)
     inner = call._replace(
         x=packed.data.unsqueeze(1),
         state=[part[:, packed.sorted_indices] for part in initial],
@@ -74,8 +75,8 @@ def _run_padded(call: Call, lengths: Tensor, training: bool) -> list[Tensor]:
 def run_step(call: Call) -> Sequence[Tensor]:
     """The next state, for a cell's call."""
     operator = getattr(torch, f"{name_of(call.cell)}_cell")
-    state = call.explicit_cell_state()
-    weights = by_direction(call.weights, 1)[0][:4]
-    if call.cell.kind == "lstm":
+    state, (w,) = explicit_state(call), call.by_direction()
+    weights = (w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh)
+    if len(state) > 1:
         return list(operator(call.x, state, *weights))
     return [operator(call.x, state[0], *weights)]

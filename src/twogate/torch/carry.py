@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from twogate.torch import private
 
 
 class Carry:
@@ -26,7 +25,7 @@ class Carry:
     def __call__(self, x: Any, **options: Any) -> Any:
         """Return the outputs for the next chunk. `options`, such as `starts`, go to the model."""
         y, state = self.model(x, self.state, **options)
-        self.state = tree_map_only(Tensor, Tensor.detach, state)
+        self.state = private.detached(state)
         return y
 
     def reset(self, state: Any = None) -> None:

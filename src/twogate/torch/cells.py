@@ -2,29 +2,30 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from twogate.core.call import Call
 from twogate.core.cell import Cell
+from twogate.core.weights import Sizes
 from twogate.torch import builtin, checks, routing
 from twogate.torch.base import Gated, Recurrent, plain_cell
-from twogate.torch.call import Call
 
 
 class _Step(Recurrent):
-    input_size: int
-    weight_ih: Tensor
-    weight_hh: Tensor
-    bias_ih: Any
-    bias_hh: Any
+    def _parameter_names(self) -> tuple[str, ...]:
+        return self._cell.parameter_names(bias=True, projected=False)
+
+    def _parameter_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = Sizes(self.input_size, self.hidden_size, bias=self.bias).shapes(self._cell)
+        return {name.removesuffix("_l0"): shape for name, shape in shapes}
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """Return the next state, from `input` (batch, features) or (features,)."""
         cell = self._current_cell()
-        if cell.kind == "lstm" and isinstance(hx, Tensor):
+        if cell.state_count > 1 and isinstance(hx, Tensor):
             raise TypeError("An LSTMCell's state must be a pair (h, c), got one tensor.")
-        state = checks.state_parts(hx, cell.kind)
+        state = checks.state_parts(hx, cell)
         for part in (input, *state):
             if part.dim() not in (1, 2):
                 raise ValueError(
@@ -34,8 +35,10 @@ class _Step(Recurrent):
         batched = input.dim() == 2
         if not batched:
             input, state = input.unsqueeze(0), [part.unsqueeze(0) for part in state]
-        weights = with_biases(self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
-        call = Call(cell, input, state, weights, input.shape[0])
+        # torch.nn lets either bias be removed on its own.
+        named = {name: w for name in self._names if (w := getattr(self, name)) is not None}
+        weights = list(named.values())
+        call = Call(cell, tuple(named), input, state, weights, input.shape[0])
         checks.check_sizes(call, self.input_size, RuntimeError)
         if not self.input_size:  # a cell that runs freely; the kernels need one feature
             weights[0] = pad(weights[0], (0, 1))
@@ -46,15 +49,6 @@ class _Step(Recurrent):
         if not batched:
             state = [part.squeeze(0) for part in state]
         return state[0] if len(state) == 1 else tuple(state)
-
-
-def with_biases(
-    w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None, b_hh: Tensor | None
-) -> list[Tensor]:
-    """A cell's weights for a call. torch.nn lets either bias be removed on its own."""
-    if b_ih is None:
-        return [w_ih, w_hh] if b_hh is None else [w_ih, w_hh, torch.zeros_like(b_hh), b_hh]
-    return [w_ih, w_hh, b_ih, torch.zeros_like(b_ih) if b_hh is None else b_hh]
 
 
 class GRUCell(Gated, _Step, nn.GRUCell):

@@ -7,15 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from twogate.core.call import Call, Steps
+from twogate.core.cell import Cell
 from twogate.errors import InputError
-from twogate.torch import portable, routing
-from twogate.torch.call import Call, Steps, is_capturing, is_tracing
+from twogate.torch import routing
+from twogate.torch.call import is_tracing
+from twogate.torch.private import is_capturing, is_transforming
 
 
-def state_parts(hx: Any, kind: str) -> Sequence[Tensor]:
+def state_parts(hx: Any, cell: Cell) -> Sequence[Tensor]:
     if hx is None:
         return ()
-    if kind != "lstm":
+    if cell.state_count == 1:
         return (hx,)
     parts = (hx[0], hx[1])
     if len(hx) != 2:
@@ -48,8 +51,7 @@ def check_sizes(call: Call, input_size: int, dtype_error: type[Exception]) -> No
         raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
     if not call.state:
         return
-    for index, (part, shape) in enumerate(zip(call.state, call.state_shapes(), strict=True)):
-        expected = shape if x.dim() == 3 else shape[1:]
+    for index, (part, expected) in enumerate(zip(call.state, call.state_shapes(), strict=True)):
         if part.shape != expected:
             name = "hidden" if len(call.state) == 1 else f"hidden[{index}]"
             raise RuntimeError(f"Expected {name} size {expected}, got {list(part.shape)}")
@@ -85,7 +87,7 @@ def _tensor(value: Any, name: str, x: Tensor) -> Tensor:
 
 def _has_values(tensor: Tensor) -> bool:
     """False while a graph is being captured or transformed, when code cannot branch on values."""
-    if is_capturing() or portable.is_transforming():
+    if is_capturing() or is_transforming():
         return False
     return type(tensor) is Tensor and not tensor.is_meta
 

@@ -11,15 +11,34 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from twogate.core.call import Call, Steps
 from twogate.core.cell import Cell
+from twogate.core.weights import Sizes
 from twogate.errors import InputError
-from twogate.torch import builtin, checks, portable, routing
+from twogate.torch import builtin, checks, private, routing
 from twogate.torch.base import Gated, Recurrent, plain_cell
-from twogate.torch.call import Call, Steps, is_capturing, is_tracing
+from twogate.torch.call import is_tracing
 
 
 class _Layer(Recurrent, nn.RNNBase):
     recurrent_dropout = 0.0
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        return self._cell.parameter_names(self.bias, self.proj_size > 0)
+
+    def _parameter_shapes(self) -> dict[str, tuple[int, ...]]:
+        layout = (self.num_layers, 1 + self.bidirectional, self.bias, self.proj_size)
+        return dict(Sizes(self.input_size, self.hidden_size, *layout).shapes(self._cell))
+
+    def _make_parameters(self) -> None:
+        super()._make_parameters()
+        names, count = list(self._parameter_shapes()), len(self._names)
+        private.set_weight_names(self, [names[i : i + count] for i in range(0, len(names), count)])
+
+    def flatten_parameters(self) -> None:
+        # It serves cuDNN, which knows the classic cells. torch.nn's constructor calls it too.
+        if "_cell" not in vars(self) or self._cell.is_classic:
+            super().flatten_parameters()
 
     def _configure_layer(
         self, cell: Cell, recurrent_dropout: float, init: str, keep_bias: float | None = None
@@ -27,6 +46,10 @@ class _Layer(Recurrent, nn.RNNBase):
         rate: object = recurrent_dropout
         if not isinstance(rate, Real) or isinstance(rate, bool) or not 0 <= float(rate) <= 1:
             raise InputError(f"recurrent_dropout must be a number from 0 to 1, got {rate!r}.")
+        if rate and "weight_hh" not in cell.spec.parameters:
+            raise InputError(
+                f"The {cell.spec.name} has no recurrent product. Leave out recurrent_dropout."
+            )
         if cell.reverse and self.bidirectional:
             raise InputError("A layer is either reverse or bidirectional. Pass only one of them.")
         self.recurrent_dropout = float(rate)
@@ -62,9 +85,9 @@ class _Layer(Recurrent, nn.RNNBase):
         axes = input.dim()
         if axes not in (2, 3):
             raise ValueError(
-                f"{self._cell.kind.upper()}: Expected input to be 2D or 3D, got {axes}D instead"
+                f"{self._cell.spec.name}: Expected input to be 2D or 3D, got {axes}D instead"
             )
-        state = checks.state_parts(hx, self._cell.kind)
+        state = checks.state_parts(hx, self._cell)
         for part in state:
             if part.dim() != axes:
                 raise RuntimeError(
@@ -91,7 +114,7 @@ class _Layer(Recurrent, nn.RNNBase):
         data, batch_sizes, order, original_order = packed
         if data.dim() != 2:
             raise RuntimeError(f"input must have 2 dimensions, got {data.dim()}")
-        state = checks.state_parts(hx, self._cell.kind)
+        state = checks.state_parts(hx, self._cell)
         if order is not None:
             state = [part.index_select(1, order) for part in state]
         call = self._call(data, state, checks.packed_batch(packed), Steps(batch_sizes=batch_sizes))
@@ -107,14 +130,13 @@ class _Layer(Recurrent, nn.RNNBase):
         return output, final[0] if len(final) == 1 else tuple(final)
 
     def _call(self, x: Tensor, state: Sequence[Tensor], batch: Any, steps: Steps | None) -> Call:
-        if x.is_cuda and not (is_capturing() or portable.is_transforming()):
-            self._update_flat_weights()  # cuDNN wants replaced weights in one block again
-            weights: list[Any] = self._flat_weights
+        if x.is_cuda and not (private.is_capturing() or private.is_transforming()):
+            weights = private.cudnn_weights(self)
         else:  # by name at every call: pruning, parametrisations and torch.func all replace them
-            weights = [getattr(self, name) for name in self._flat_weights_names]
+            weights = [getattr(self, name) for name in private.weight_names(self)]
         rates = (self.dropout, self.recurrent_dropout) if self.training else (0.0, 0.0)
         layout = (batch, self.num_layers, 2 if self.bidirectional else 1)
-        return Call(self._cell, x, state, weights, *layout, steps, *rates)
+        return Call(self._cell, self._names, x, state, weights, *layout, steps, *rates)
 
     def _run_stack(self, call: Call, rows: Tensor | int | None) -> Sequence[Tensor]:
         steps = call.steps

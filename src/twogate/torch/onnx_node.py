@@ -1,16 +1,18 @@
 # mypy: allow-untyped-calls
 """One layer as one standard ONNX node, for both of torch.onnx.export's exporters."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from twogate.core.call import Call, Steps
 from twogate.errors import ConversionError
-from twogate.torch import portable
-from twogate.torch.call import Call, Steps, by_direction, is_capturing, is_tracing, real_steps
+from twogate.torch import portable, private
+from twogate.torch.call import explicit_state, is_tracing, real_steps
+from twogate.torch.private import is_capturing, untraced
 
 # Where ONNX's gate blocks lie in PyTorch's order: z r n, and i o f g.
 _GATE_ORDER = {"gru": (1, 0, 2), "lstm": (0, 3, 1, 2), "rnn": (0,)}
@@ -22,8 +24,13 @@ def is_exporting() -> bool:
 
 
 def run(call: Call) -> list[Tensor]:
+    if not call.cell.is_classic:
+        raise ConversionError(
+            f"ONNX has no node for {call.cell}. For a model that runs without PyTorch, save "
+            "twogate.from_torch(layer) as .safetensors or .c."
+        )
     steps = Steps() if call.steps is None else call.steps
-    if steps.batch_sizes is not None or call.keep is not None:
+    if steps.batch_sizes is not None or call.dropout_mask is not None:
         raise ConversionError(
             "ONNX's recurrent nodes have no packed input or recurrent dropout. "
             "Export in eval mode, with padded input and lengths or a mask."
@@ -32,11 +39,11 @@ def run(call: Call) -> list[Tensor]:
         return _run_episodes(call, steps, steps.starts)
     if steps.mask is not None:
         return _run_masked(call, steps)
-    projected = by_direction(call.weights, call.directions)[0][4] is not None
+    projected = "weight_hr" in call.names
     y, *final = (_run_projected if projected else _node)(call, steps.lengths)
     if steps.lengths is not None:
         # ONNX Runtime gives an empty row a state of zeros, where ours keeps its initial one.
-        pairs = zip(call.explicit_state(), final, strict=True)
+        pairs = zip(explicit_state(call), final, strict=True)
         final = [torch.where((steps.lengths == 0).unsqueeze(1), old, new) for old, new in pairs]
     return [y.transpose(1, 2).flatten(2), *final]
 
@@ -87,7 +94,7 @@ def _run_projected(call: Call, lengths: Tensor | None) -> list[Tensor]:
     No state of that LSTM stands for a given projected h, so each direction's h enters as extra
     input features, which are zero except at its first step.
     """
-    groups: list[Any] = by_direction(call.weights, call.directions)
+    groups: list[Any] = call.by_direction()
     x, state = call.x, []
     if call.state:
         h, c = call.state
@@ -97,12 +104,13 @@ def _run_projected(call: Call, lengths: Tensor | None) -> list[Tensor]:
         x = torch.cat([x, *(h[d] * first for d, first in enumerate(firsts))], -1)
         state = [torch.zeros_like(c), c]
     weights = []
-    for direction, (w_ih, w_hh, b_ih, b_hh, w_hr) in enumerate(groups):
-        extra = [w_hh * float(d == direction) for d in range(call.directions)] if call.state else []
-        weights += [torch.cat([w_ih, *extra], 1), w_hh @ w_hr]
-        weights += [] if b_ih is None else [b_ih, b_hh]
-    y, h, c = _node(call._replace(x=x, state=state, weights=weights), lengths)
-    projection = torch.stack([group[4].T for group in groups])
+    for direction, w in enumerate(groups):
+        extra = [w.weight_hh * float(d == direction) for d in range(call.directions) if call.state]
+        weights += [torch.cat([w.weight_ih, *extra], 1), w.weight_hh @ w.weight_hr]
+        weights += [] if w.bias_ih is None else [w.bias_ih, w.bias_hh]
+    names = call.cell.parameter_names(bias="bias_ih" in call.names, projected=False)
+    y, h, c = _node(call._replace(names=names, x=x, state=state, weights=weights), lengths)
+    projection = torch.stack([w.weight_hr.T for w in groups])
     return [y @ projection, h @ projection, c]
 
 
@@ -131,20 +139,22 @@ def _attributes(call: Call, hidden: int) -> dict[str, Any]:
 def _node(call: Call, lengths: Tensor | None) -> Sequence[Tensor]:
     """Y (time, directions, batch, hidden) and the final state."""
     order = _GATE_ORDER[call.cell.kind]
-    groups: list[Any] = by_direction(call.weights, call.directions)
-    with _untraced() if is_tracing() else nullcontext():  # or the size would be a tensor
-        hidden = len(call.weights[1]) // len(order)
+    groups: list[Any] = call.by_direction()
+    with untraced() if is_tracing() else nullcontext():  # or the size would be a tensor
+        hidden = call.sizes()[0]
 
-    def stacked(*fields: int) -> Tensor:
+    def stacked(*names: str) -> Tensor:
         blocks = [slice(gate * hidden, (gate + 1) * hidden) for gate in order]
-        return torch.stack([torch.cat([g[f][b] for f in fields for b in blocks]) for g in groups])
+        rows = [[getattr(w, name)[block] for name in names for block in blocks] for w in groups]
+        return torch.stack([torch.cat(own) for own in rows])
 
-    bias = None if groups[0][2] is None else stacked(2, 3)
-    inputs = [call.x, stacked(0), stacked(1), bias, None if lengths is None else lengths.int()]
+    bias = stacked("bias_ih", "bias_hh") if "bias_ih" in call.names else None
+    matrices = stacked("weight_ih"), stacked("weight_hh")
+    inputs = [call.x, *matrices, bias, None if lengths is None else lengths.int()]
     inputs += call.state
     name, attributes = call.cell.kind.upper(), _attributes(call, hidden)
     if is_tracing():
-        with _untraced(), torch.no_grad():
+        with untraced(), torch.no_grad():
             y, *final = portable.run(call._replace(steps=Steps(lengths)))
             values = [y.unflatten(2, (call.directions, -1)).transpose(1, 2), *final]
         outputs: Sequence[Tensor] = _TracedNode.apply(lambda: values, name, attributes, *inputs)
@@ -152,17 +162,6 @@ def _node(call: Call, lengths: Tensor | None) -> Sequence[Tensor]:
     shapes = [(call.x.shape[0], call.directions, call.batch, hidden), *call.state_shapes()]
     dtypes = [call.x.dtype] * len(shapes)
     return torch.onnx.ops.symbolic_multi_out(name, inputs, attributes, dtypes=dtypes, shapes=shapes)
-
-
-@contextmanager
-def _untraced() -> Iterator[None]:
-    internals: Any = torch._C
-    tracing = internals._get_tracing_state()
-    internals._set_tracing_state(None)
-    try:
-        yield
-    finally:
-        internals._set_tracing_state(tracing)
 
 
 class _TracedNode(torch.autograd.Function):
@@ -174,8 +173,7 @@ class _TracedNode(torch.autograd.Function):
 
     @staticmethod
     def symbolic(graph: Any, _: object, name: str, attributes: dict[str, Any], *inputs: Any) -> Any:
-        absent = graph.op("prim::Constant")
-        absent.setType(torch._C.OptionalType.ofTensor())
+        absent = private.absent_input(graph)
         typed = {}
         for key, value in attributes.items():
             sample = value[0] if isinstance(value, list) else value

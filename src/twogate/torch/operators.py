@@ -13,10 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from twogate.core.call import Call, Steps
 from twogate.core.cell import Cell
-from twogate.torch import eager, kernels, onnx_node, portable
-from twogate.torch.call import Call, Steps
+from twogate.torch import eager, kernels, onnx_node, portable, private
+from twogate.torch.call import explicit_state, needs_grad
 
+# Programs that were exported and saved name these, so they never change. What is newer rides in
+# `kind`, as further words: the names of one direction's parameters.
 _ARGUMENTS = (
     "Tensor x, Tensor[] state, Tensor[] weights, Tensor? lengths, Tensor? mask, Tensor? starts, "
     "Tensor? batch_sizes, Tensor? keep, str kind, bool reset_after, str activation, "
@@ -34,34 +37,49 @@ _library.define(
 
 def arguments(call: Call) -> tuple[Any, ...]:
     cell = call.cell
+    kind = " ".join([cell.kind, *call.names])
     return (
-        *(call.x, call.explicit_state(), list(call.weights)),
+        *(call.x, explicit_state(call), list(call.weights)),
         *(Steps() if call.steps is None else call.steps),
-        *(call.keep, cell.kind, cell.reset_after, cell.activation, cell.gate_slope, cell.reverse),
+        *(
+            call.dropout_mask,
+            kind,
+            cell.reset_after,
+            cell.activation,
+            cell.gate_slope,
+            cell.reverse,
+        ),
     )
 
 
 @functools.cache
-def _cell(kind: str, after: bool, activation: str, slope: float | None, reverse: bool) -> Cell:
+def _cell(
+    words: str, after: bool, activation: str, slope: float | None, reverse: bool
+) -> tuple[Cell, tuple[str, ...]]:
+    kind, *names = words.split()
     gate_activation = "sigmoid" if slope is None else "hard_sigmoid"
-    return Cell(kind, after, activation, gate_activation, slope, reverse)
+    return Cell(kind, after, activation, gate_activation, slope, reverse), tuple(names)
 
 
 def _call(values: Sequence[Any]) -> Call:
     """The inverse of `arguments`."""
-    x, state, weights, *flags, keep = values[:8]
+    x, state, weights, *flags, mask = values[:8]
     directions, batch, _ = state[0].shape
     steps = Steps(*flags) if any(part is not None for part in flags) else None
-    return Call(_cell(*values[8:_COUNT]), x, state, weights, batch, 1, directions, steps, keep=keep)
+    cell, names = _cell(*values[8:_COUNT])
+    if not names:  # a program saved by release 0.1.0, whose only vectors are the two biases
+        own = [weight.dim() for weight in weights[: len(weights) // directions]]
+        names = cell.parameter_names(bias=1 in own, projected=own.count(2) == 3)
+    return Call(cell, names, x, state, weights, batch, 1, directions, steps, dropout_mask=mask)
 
 
 def _recurrent(*values: Any) -> list[Tensor]:
     call = _call(values)
     if onnx_node.is_exporting():  # of a program that was exported earlier
         return onnx_node.run(call)
-    if portable.is_transforming() or not (call.x.is_cpu or call.x.is_meta):
+    if private.is_transforming() or not (call.x.is_cpu or call.x.is_meta):
         return portable.run(call)
-    outputs: list[Tensor] = torch.ops.twogate.recurrent_forward(*values, call.needs_grad())
+    outputs: list[Tensor] = torch.ops.twogate.recurrent_forward(*values, needs_grad(call))
     return outputs[:-1]
 
 
@@ -75,9 +93,8 @@ def _forward(*values: Any) -> list[Tensor]:
 
 def _forward_shapes(*values: Any) -> list[Tensor]:
     call = _call(values)
-    width = kernels.tape_width(call.cell, *map(int, call.weights[1].shape))
-    tape = call.x.new_empty((call.directions, *call.x.shape[:2], width) if values[-1] else (0,))
-    return [*kernels.new_outputs(call), tape]
+    shapes = [*call.output_shapes(), call.record_shape(True) if values[-1] else (0,)]
+    return [call.x.new_empty(shape) for shape in shapes]
 
 
 def _backward(*values: Any) -> list[Tensor]:
@@ -87,7 +104,7 @@ def _backward(*values: Any) -> list[Tensor]:
 
 
 def _backward_shapes(*values: Any) -> list[Tensor]:
-    pairs = zip(_call(values).tensors(), values[-1], strict=True)
+    pairs = zip(_call(values).inputs(), values[-1], strict=True)
     return [tensor.new_empty(tensor.shape) for tensor, needed in pairs if needed]
 
 
@@ -100,9 +117,9 @@ def _differentiate(ctx: Any, of_outputs: list[Tensor | None]) -> tuple[Any, ...]
     call, tape = eager.restore(ctx)
     of_x, of_state, of_weights = ctx.needs_input_grad[:3]
     upstream, needs = of_outputs[:-1], [of_x, *of_state, *of_weights]
-    batched = any(g is not None and not torch._C._has_storage(g) for g in upstream)
+    batched = any(g is not None and not private.has_storage(g) for g in upstream)
     if eager.needs_graph() or batched:
-        found = portable.gradients(portable.run, call, upstream, needs)
+        found = portable.gradients(call, upstream, needs)
     else:
         values = arguments(call)
         if tape.dim() == 1:  # the graph was lowered for inference, and is being trained after all

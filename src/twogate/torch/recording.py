@@ -17,12 +17,12 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from twogate.core.arrays import Array
+from twogate.core.call import Call, Steps
 from twogate.core.trace import Origin, Trace
-from twogate.core.weights import Stack, Weights, named_arrays
-from twogate.torch import builtin, kernels, portable, routing
+from twogate.core.weights import Stack, named_arrays
+from twogate.torch import builtin, kernels, portable, private, routing
 from twogate.torch.base import Recorder, Recurrent
-from twogate.torch.call import Call, Steps, by_direction, real_steps, run_layers
-from twogate.torch.cells import with_biases
+from twogate.torch.call import explicit_state, real_steps, run_layers
 from twogate.torch.swap import named_recurrent
 
 _LAYER_OPERATORS = {getattr(torch, name): cell for name, cell in builtin.CELLS.items()}
@@ -130,22 +130,25 @@ def _call_of(operator: Callable[..., Any], args: Sequence[Any]) -> Call:
 
     x = args[0]
     if operator in _CELL_OPERATORS:
-        return Call(_CELL_OPERATORS[operator], x, parts(args[1]), with_biases(*args[2:]), len(x))
+        cell = _CELL_OPERATORS[operator]
+        pairs = zip(cell.parameter_names(bias=True, projected=False), args[2:], strict=False)
+        named = {name: weight for name, weight in pairs if weight is not None}
+        return Call(cell, tuple(named), x, parts(args[1]), list(named.values()), len(x))
     if x.dim() == 2:
-        _, batch_sizes, hx, weights, _, layers, dropout, training, bidirectional = args
+        _, batch_sizes, hx, weights, bias, layers, dropout, training, bidirectional = args
         x, steps = x.unsqueeze(1), Steps(batch_sizes=batch_sizes)
     else:
-        _, hx, weights, _, layers, dropout, training, bidirectional, batch_first = args
+        _, hx, weights, bias, layers, dropout, training, bidirectional, batch_first = args
         x, steps = x.transpose(0, 1) if batch_first else x, None
     state, cell = parts(hx), _LAYER_OPERATORS[operator]
     layout = (state[0].shape[1], layers, 2 if bidirectional else 1)
-    return Call(cell, x, state, weights, *layout, steps, dropout if training else 0.0)
+    names = cell.parameter_names(bias, projected=state[0].shape[2] != state[-1].shape[2])
+    return Call(cell, names, x, state, weights, *layout, steps, dropout if training else 0.0)
 
 
 def _is_recordable(call: Call) -> bool:
     """Not if the call has no values, or repeats an earlier one for activation checkpointing."""
-    in_backward = torch._C._current_graph_task_id() != -1
-    return not (in_backward or call.x.is_meta or portable.is_transforming())
+    return not (private.is_in_backward() or call.x.is_meta or private.is_transforming())
 
 
 def _on_cpu(call: Call) -> Call:
@@ -153,13 +156,14 @@ def _on_cpu(call: Call) -> Call:
         return None if tensor is None else tensor.cpu().resolve_neg()
 
     steps = None if call.steps is None else Steps(*map(move, call.steps))
-    call = call.with_tensors([move(tensor) for tensor in call.tensors()])
-    return call._replace(steps=steps, keep=move(call.keep))
+    call = call.with_inputs([move(tensor) for tensor in call.inputs()])
+    return call._replace(steps=steps, dropout_mask=move(call.dropout_mask))
 
 
 @torch.no_grad()
 def _trace(call: Call, earlier: list[Trace]) -> Trace:
-    call = call.as_sequence() if call.x.dim() == 2 else call
+    if call.x.dim() == 2:  # a cell's, which becomes a sequence of one step
+        call = call._replace(x=call.x[None], state=[part[None] for part in call.state])
     device = call.x.device
     records: list[Tensor] = []
     states: list[Tensor] = []
@@ -170,7 +174,7 @@ def _trace(call: Call, earlier: list[Trace]) -> Trace:
         states.extend(y.chunk(layer.directions, -1))
         return [y.to(device), *final]
 
-    call = call.with_tensors([routing.widened(tensor) for tensor in call.tensors()])
+    call = call.with_inputs([routing.widened(tensor) for tensor in call.inputs()])
     with torch.random.fork_rng([] if call.x.is_cpu else [device], device_type=device.type):
         run_layers(call, run_layer)
     steps, x = call.steps or Steps(), call.x
@@ -186,10 +190,10 @@ def _trace(call: Call, earlier: list[Trace]) -> Trace:
         None if call.recurrent_dropout else _weights(call, earlier),
         call.directions,
         _values(x.transpose(0, 1)).copy(),
-        tuple(_values(part).copy() for part in call.explicit_state()),
+        tuple(_values(part).copy() for part in explicit_state(call)),
         None if steps.starts is None else _values(steps.starts.T).copy(),
     )
-    return Trace._from_record(call.cell, call.state_shapes()[-1][2], record, state, mask, origin)
+    return Trace._from_record(call.cell, call.sizes()[0], record, state, mask, origin)
 
 
 def _values(tensor: Tensor) -> Array:
@@ -203,11 +207,8 @@ def _weights(call: Call, earlier: list[Trace]) -> Stack:
         known = list(named_arrays(last).values())
         if len(known) == len(arrays) and all(map(np.array_equal, known, arrays)):
             return last
-    groups: list[Any] = by_direction([a.copy() for a in arrays], call.layers * call.directions)
-    return [
-        [Weights(*group) for group in groups[start : start + call.directions]]
-        for start in range(0, len(groups), call.directions)
-    ]
+    groups = call._replace(weights=[array.copy() for array in arrays]).by_direction()
+    return [groups[at : at + call.directions] for at in range(0, len(groups), call.directions)]
 
 
 def _select_rows(trace: Trace, rows: Tensor | int | None) -> Trace:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
 
-from twogate.torch import builtin, eager, eager_step, kernels, onnx_node, operators, portable
-from twogate.torch.call import Call, Path, is_capturing, is_tracing, run_layers, uncompiled
+from twogate.core.call import Call
+from twogate.torch import builtin, eager, onnx_node, operators, portable, private
+from twogate.torch.call import Path, is_tracing, run_layers
+from twogate.torch.private import can_read, is_capturing, is_transforming, uncompiled
 
 _NATIVE_DTYPES = (torch.float32, torch.float64)
 _HALF_DTYPES = (torch.float16, torch.bfloat16)
@@ -18,9 +19,9 @@ def _is_ordinary(call: Call) -> bool:
     return (
         not is_capturing()
         and call.x.dtype in _NATIVE_DTYPES
-        and not (portable.is_transforming() or torch.is_autocast_enabled("cpu"))
-        and kernels.can_read(call.tensors())
-        and (call.steps is None or kernels.can_read(call.steps))
+        and not (is_transforming() or torch.is_autocast_enabled("cpu"))
+        and can_read(call.inputs())
+        and (call.steps is None or can_read(call.steps))
     )
 
 
@@ -28,7 +29,7 @@ def goes_to_cudnn(call: Call) -> bool:
     return (
         call.x.is_cuda
         and builtin.can_run(call)
-        and not (portable.is_transforming() or onnx_node.is_exporting())
+        and not (is_transforming() or onnx_node.is_exporting())
     )
 
 
@@ -52,16 +53,16 @@ def _run_stack(call: Call) -> Sequence[Tensor]:
     x = call.x
     if _is_ordinary(call):
         return run_layers(call, eager.run)
-    if portable.is_transforming() or x.dtype not in _NATIVE_DTYPES or not (x.is_cpu or x.is_meta):
+    if is_transforming() or x.dtype not in _NATIVE_DTYPES or not (x.is_cpu or x.is_meta):
         return run_layers(call, portable.run)
-    shapes_only = x.is_meta or isinstance(x, FakeTensor)
+    shapes_only = x.is_meta or private.is_fake(x)
     return run_layers(call, operators.run if is_capturing() or shapes_only else portable.run)
 
 
 def run_step(call: Call) -> Sequence[Tensor]:
     """The next state, for a cell's call."""
     if _is_ordinary(call):
-        return eager_step.run(call)
+        return eager.run(call)
     if goes_to_cudnn(call):
         return builtin.run_step(call)
     return _in_full_precision(call, _run_one_step)
@@ -69,7 +70,7 @@ def run_step(call: Call) -> Sequence[Tensor]:
 
 def _run_one_step(call: Call) -> Sequence[Tensor]:
     # One step has no loop to hide, and a compiler can fuse its plain operations with others.
-    return eager_step.run(call) if _is_ordinary(call) else portable.run_step(call)
+    return eager.run(call) if _is_ordinary(call) else portable.run(call)
 
 
 def is_autocasting(x: Tensor) -> bool:
@@ -86,7 +87,7 @@ def _in_full_precision(call: Call, path: Path) -> Sequence[Tensor]:
     autocasting = is_autocasting(x)
     if not autocasting and x.dtype not in _HALF_DTYPES:
         return path(call)
-    wide = call.with_tensors([widened(tensor) for tensor in call.tensors()])
+    wide = call.with_inputs([widened(tensor) for tensor in call.inputs()])
     if not autocasting:
         return [output.to(x.dtype) for output in path(wide)]
     with torch.autocast(x.device.type, enabled=False):
@@ -102,10 +103,9 @@ def _autocast_dtypes(call: Call) -> list[torch.dtype]:
     carried = (call.state[-1] if call.state else x).dtype
     low = carried if carried == torch.float64 else torch.get_autocast_dtype(x.device.type)
     blended = torch.promote_types(low, carried)
-    if call.cell.kind != "lstm":
-        return [low if call.cell.kind == "rnn" else blended] * 2
-    h, c = call.state_shapes()
-    if h[2] != c[2]:  # projected
+    if call.cell.state_count == 1:
+        return [blended if call.cell.spec.keep_gate else low] * 2
+    if "weight_hr" in call.names:
         return [low, low, blended]
     packed = call.steps is not None and call.steps.batch_sizes is not None
     fused = x.dim() == 3 and x.dtype == torch.float32 and not packed  # oneDNN's LSTM casts it all

@@ -106,7 +106,7 @@ def test_gradient_flow_equals_finite_differences(layer):
         def last_output(place, memory, cell=cell, weights=weights, planes=planes, times=times):
             h = c = memory
             if cell.kind == "lstm":
-                h = planes["output"][times[place]] * reference.activate(cell, c)
+                h = planes["output"][times[place]] * cell.activate(reference.OPS, c)
                 h = h if weights.weight_hr is None else weights.weight_hr @ h
             for t in times[place + 1 :]:
                 step = reference.step(cell, weights, x[0, t], h, c)

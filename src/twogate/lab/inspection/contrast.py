@@ -8,15 +8,14 @@ import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.core.layers import build_layer
-from twogate.formats.gates import both_biases
+from twogate.core.specs import PARAMETERS
+from twogate.core.weights import Weights
 from twogate.lab.inspection.conditions import Condition
 from twogate.lab.inspection.subjects import Altered, Lane, significant
 from twogate.lab.inspection.units import Moments, still_units
 
 CONTROLS = 19  # so that units of no special weight beat them all one time in 20
 _MARGIN = 1.25  # over the median of the controls, below which winning means little
-# What ranks the units: for what is read, the gates that write; for a label, the state.
-_WRITING = {"gru": ["update"], "lstm": ["forget", "input"], "rnn": ["state"]}
 
 
 def contrast(
@@ -25,10 +24,11 @@ def contrast(
     """`number` is the condition's place in the moments."""
     means = {n: (moments[n].inside[number], moments[n].outside[number]) for n in lane.planes}
     gaps = {name: np.abs(inside - outside) for name, (inside, outside) in means.items()}
-    choices = ["state"] if condition.is_label else _WRITING[lane.cell.kind]
+    # What ranks the units: for what is read, the gates that write; for a label, the state.
+    choices = [] if condition.is_label else list(lane.cell.spec.write_gates)
     if condition.is_label and moments["unit"] is not moments["state"]:
         choices = ["cell"]  # a projected state has no units of its own
-    gate = max(choices, key=lambda name: _strength(gaps[name]))
+    gate = max(choices or ["state"], key=lambda name: _strength(gaps[name]))
     return {
         "condition": condition.name,
         "steps": int(condition.flags.sum()),
@@ -109,6 +109,13 @@ def _draws(units: list[int], count: int) -> list[list[int]]:
     return [list(chosen) for chosen in sorted(drawn)]
 
 
+def _with_biases(weights: Weights, names: tuple[str, ...], units: int) -> Weights:
+    sizes = {"rows": len(weights.weight_ih), "hidden": units}
+    absent = [name for name in names if getattr(weights, name) is None]
+    zeros = {n: np.zeros(sizes[PARAMETERS[n].axes[0]], weights.weight_ih.dtype) for n in absent}
+    return weights._replace(**zeros)
+
+
 def held(lane: Lane, moments: dict[str, Moments], units: list[int]) -> Altered:
     """The layer in which these units pass on their means, to the next step and to the next stage.
 
@@ -116,12 +123,10 @@ def held(lane: Lane, moments: dict[str, Moments], units: list[int]) -> Altered:
     """
     stack, (depth, direction) = lane.subject.trace._origin.weights, lane.place
     assert stack is not None
-    directions = [
-        own._replace(**dict(zip(("bias_ih", "bias_hh"), both_biases(own), strict=True)))
-        for own in stack[depth]
-    ]
+    names = lane.cell.parameter_names(bias=True, projected=False)
+    directions = [_with_biases(own, names, lane.units) for own in stack[depth]]
     own = directions[direction]
-    dtype, size = own.weight_hh.dtype, own.weight_hh.shape[1]
+    dtype, size = own.weight_ih.dtype, lane.planes["state"].shape[-1]
     factor, offset = (
         np.ones((len(directions), size), dtype),
         np.zeros((len(directions), size), dtype),
@@ -133,6 +138,8 @@ def held(lane: Lane, moments: dict[str, Moments], units: list[int]) -> Altered:
     else:
         offset[direction] = own.weight_hr @ means
         own = own._replace(weight_hr=own.weight_hr * others)
+    if own.weight_hh is None:  # no unit reads another
+        return Altered(depth, build_layer(lane.cell, [directions]), factor, offset)
     constant = own.weight_hh @ offset[direction]
     if not lane.cell.reset_after:  # the candidate sees them through reset gates, also held
         constant[2 * size :] = own.weight_hh[2 * size :] @ (means * moments["reset"].mean)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any, NamedTuple
 
-from twogate.lab.inspection.subjects import GATES, KEEP_GATE
+from twogate.core.specs import SPECS
+from twogate.lab.inspection.subjects import GATES
 
 Layer = dict[str, Any]  # one direction's statistics
 
@@ -152,7 +153,7 @@ def _saturation(layers: list[Layer]) -> Iterator[Finding]:
         for index, layer in enumerate(layers)
         for name in layer["gates"]
         if "low" in layer["gates"][name]
-        and (name in GATES or (layer["kind"] not in KEEP_GATE and name == "state"))
+        and (name in GATES or (not SPECS[layer["kind"]].keep_gate and name == "state"))
     ]
     if not planes:
         return
@@ -210,7 +211,7 @@ def _gradient(layers: list[Layer]) -> Iterator[Finding]:
         )
     detail = "A plain RNN has no direct path to carry it."
     if direct := layers[index]["gradient"]["direct"]:
-        gate = KEEP_GATE[layers[index]["kind"]]
+        gate = SPECS[layers[index]["kind"]].keep_gate
         detail = (
             f"The direct path, through the {gate} gates alone, would carry {_share(direct[back])}."
         )

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from twogate.core import reference
 from twogate.core.arrays import Array
 from twogate.core.cell import Cell
 from twogate.core.weights import Weights
-from twogate.lab.inspection.subjects import KEEP_GATE, Lane, significant
+from twogate.lab.inspection.autodiff import NO_WEIGHTS, TracedStep
+from twogate.lab.inspection.subjects import Lane, significant
 
 FARTHEST = 1000  # steps back
 _WORK = 10**9  # multiplications for one direction, beyond which the norm is estimated
@@ -43,13 +43,15 @@ def flow(lane: Lane, rows: Array) -> Flow:
         return {name: plane[at][:, None].astype(np.float64) for name, plane in lane.planes.items()}
 
     size, weights = lane.planes["state"].shape[-1], lane.weights
-    count = size if weights is None else _WORK // (times.size * weights.weight_hh.size)
+    count = size if weights is None else _WORK // (times.size * len(weights.weight_ih) * size)
     count = max(count, _FEWEST_PROBES)
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(rows), min(count, size), size))
     probes = signs if count < size else np.tile(np.eye(size), (len(rows), 1, 1))
     if weights is not None:
-        weights = weights._replace(weight_hh=weights.weight_hh.astype(np.float64))
-    elif size != lane.units:  # a projection that is not known
+        weights = Weights(
+            **{n: a.astype(float) for n, a in weights._asdict().items() if a is not None}
+        )
+    elif size != lane.units or not lane.cell.is_classic:  # unknown weights may lie on the path
         return Flow(times, None, None, True)
 
     def shares(logs: list[Array]) -> Array:
@@ -60,9 +62,10 @@ def flow(lane: Lane, rows: Array) -> Flow:
         total = direct = None
         if weights is not None:
             total = shares(_total(lane.cell, weights, probes, step, times.shape[1]))
-        if lane.cell.kind in KEEP_GATE:
-            first = _at_memory(lane.cell, weights, step(0), probes, 0.0)
-            gate = lane.planes[KEEP_GATE[lane.cell.kind]]
+        if keep_gate := lane.cell.spec.keep_gate:
+            with TracedStep(lane.cell, weights or NO_WEIGHTS, step(0), step(0)) as last:
+                last.backward([probes], until=last.after[-1])
+                first, gate = last.after[-1].gradient, lane.planes[keep_gate]
             direct = shares(_direct(first, gate[rows[:, None], times[:, :-1]]))
     return Flow(times, total, direct, count >= size)
 
@@ -91,79 +94,17 @@ def _total(
     cell: Cell, weights: Weights, probes: Array, step: Callable[[int], _Step], count: int
 ) -> list[Array]:
     """Log norms. The gradient is rescaled at each step, so that it never under- or overflows."""
-    dh, dc = probes, np.zeros(())
-    norms, scale, now = [], np.zeros(len(probes)), step(0)
+    gradients, norms, scale, now = [probes], [], np.zeros(len(probes)), step(0)
     for back in range(1, count + 1):
-        memory = _at_memory(cell, weights, now, dh, dc)
-        norm = np.sqrt(np.square(memory).sum(axis=(1, 2)))
-        norms.append(scale + np.log(norm))
-        if back < count:
-            before, norm = step(back), np.where(norm > 0, norm, 1)
-            scale = scale + np.log(norm)
-            divisor = norm[:, None, None]
-            dh, dc = _one_back(cell, weights, now, before, dh / divisor, memory / divisor)
-            now = before
+        before = step(min(back, count - 1))  # the last one's is not needed
+        with TracedStep(cell, weights, now, before) as traced:
+            traced.backward(gradients)
+            norm = np.sqrt(np.square(traced.after[-1].gradient).sum(axis=(1, 2)))
+            norms.append(scale + np.log(norm))
+            norm = np.where(norm > 0, norm, 1)
+            gradients = [part.gradient / norm[:, None, None] for part in traced.before]
+        scale, now = scale + np.log(norm), before
     return norms
-
-
-def _at_memory(cell: Cell, weights: Weights | None, now: _Step, dh: Array, dc: Any) -> Array:
-    """The gradient at a step's state; for an LSTM at its cell, which `dc` reaches from later."""
-    if cell.kind != "lstm":
-        return dh
-    through = now["output"] * _slope(cell, reference.activate(cell, now["cell"]))
-    memory: Array = dc + _unprojected(weights, dh) * through
-    return memory
-
-
-def _one_back(
-    cell: Cell, weights: Weights, now: _Step, before: _Step, dh: Array, memory: Array
-) -> tuple[Array, Array]:
-    """The gradients at the h and c of the step before."""
-    w, none = weights.weight_hh, np.zeros(())
-    if cell.kind == "rnn":
-        return _times(dh * _slope(cell, now["state"]), w), none
-    n = now["candidate"]
-    if cell.kind == "lstm":
-        i, f, o = now["input"], now["forget"], now["output"]
-        squashed = reference.activate(cell, now["cell"])
-        gates = [
-            memory * (n * _gate_slope(cell, i)),
-            memory * (before["cell"] * _gate_slope(cell, f)),
-            memory * (i * _slope(cell, n)),
-            _unprojected(weights, dh) * (squashed * _gate_slope(cell, o)),
-        ]
-        return _times(np.concatenate(gates, axis=2), w), memory * f
-    r, z, h, split = now["reset"], now["update"], before["state"], 2 * w.shape[1]
-    dn = dh * ((1 - z) * _slope(cell, n))
-    dz = dh * ((h - n) * _gate_slope(cell, z))
-    if cell.reset_after:
-        bias = 0 if weights.bias_hh is None else weights.bias_hh[split:]
-        dr = dn * ((_times(h, w[split:].T) + bias) * _gate_slope(cell, r))
-        return dh * z + _times(np.concatenate([dr, dz, dn * r], axis=2), w), none
-    fed = _times(dn, w[split:])
-    dr = fed * (h * _gate_slope(cell, r))
-    return dh * z + fed * r + _times(np.concatenate([dr, dz], axis=2), w[:split]), none
-
-
-def _times(x: Array, matrix: Array) -> Array:
-    product: Array = x.reshape(-1, x.shape[2]) @ matrix
-    return product.reshape(*x.shape[:2], -1)
-
-
-def _unprojected(weights: Weights | None, dh: Array) -> Array:
-    return dh if weights is None or weights.weight_hr is None else _times(dh, weights.weight_hr)
-
-
-def _slope(cell: Cell, y: Array) -> Array:
-    """The activation's derivative, from its result."""
-    if cell.activation == "tanh":
-        return np.asarray(1 - y * y)
-    return y > 0 if cell.activation == "relu" else np.ones_like(y)
-
-
-def _gate_slope(cell: Cell, y: Array) -> Array:
-    slope: Array = y * (1 - y) if cell.gate_slope is None else cell.gate_slope * (y * (1 - y) > 0)
-    return slope
 
 
 def summary(found: Flow) -> dict[str, Any] | None:

@@ -94,6 +94,7 @@ def _described(lane: Lane) -> dict[str, Any]:
         "layer": lane.layer_name,
         "direction": lane.direction,
         "kind": lane.cell.kind,
+        "keep_gate": lane.cell.spec.keep_gate,
         "options": lane.cell.options(),
         "units": lane.units,
         "sequences": int(lane.mask.any(axis=1).sum()),

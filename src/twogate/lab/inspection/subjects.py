@@ -9,12 +9,13 @@ import numpy as np
 from twogate.core.arrays import Array
 from twogate.core.cell import Cell
 from twogate.core.recurrent import Recurrent
+from twogate.core.specs import SPECS
 from twogate.core.trace import Trace
 from twogate.core.weights import Weights
 from twogate.lab.inspection.inputs import Inputs
 
-GATES = ("reset", "update", "input", "forget", "output")  # the planes that lie within [0, 1]
-KEEP_GATE = {"gru": "update", "lstm": "forget"}  # the share of the memory that a step keeps
+# The planes that lie within [0, 1].
+GATES = {gate for spec in SPECS.values() for gate in spec.gates} - {"candidate"}
 
 
 class Altered(NamedTuple):
@@ -83,7 +84,7 @@ class Lane:
     def planes(self) -> dict[str, Array]:
         """Each (batch, time, units). A plain RNN's candidate is its state, and is left out."""
         trace = self.subject.trace
-        names = ["state"] if self.cell.kind == "rnn" else list(trace)
+        names = list(trace) if self.cell.spec.keep_gate else ["state"]
         return {name: trace[name][self.index] for name in names}
 
     @property

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from twogate.core import reference
 from twogate.core.arrays import Array
 from twogate.errors import InputError
+from twogate.lab.inspection.autodiff import NO_WEIGHTS, TracedStep
 from twogate.lab.inspection.conditions import Condition
-from twogate.lab.inspection.subjects import GATES, KEEP_GATE, Lane, significant
+from twogate.lab.inspection.subjects import GATES, Lane, significant
 
 SATURATED = 0.9  # a gate above this or below 1 minus this; a tanh beyond plus or minus this
 STILL = 0.01  # the range of a state that counts as no change
@@ -44,8 +44,10 @@ def _chunks(lane: Lane, name: str) -> Iterator[tuple[tuple[Array, Array], Array]
     for start in range(0, len(rows), size):
         at = rows[start : start + size], times[start : start + size]
         if name == "unit":  # an LSTM's output before its projection
-            squashed = reference.activate(lane.cell, lane.planes["cell"][at])
-            yield at, lane.planes["output"][at] * squashed
+            now = {name: plane[at] for name, plane in lane.planes.items() if name != "state"}
+            weights = (lane.weights or NO_WEIGHTS)._replace(weight_hr=None)
+            with TracedStep(lane.cell, weights, now, {**now, "state": now["cell"]}) as step:
+                yield at, step.results["state"].value
         else:
             yield at, lane.planes[name][at]
 
@@ -97,9 +99,9 @@ def still_units(moments: dict[str, Moments]) -> tuple[Array, Array]:
 
 def half_lives(lane: Lane, moments: dict[str, Moments]) -> Array | None:
     """The steps (units,) after which a gate that stayed at its mean would have kept one half."""
-    if lane.cell.kind not in KEEP_GATE:
+    if not (keep_gate := lane.cell.spec.keep_gate):
         return None
-    kept = np.clip(moments[KEEP_GATE[lane.cell.kind]].mean, 0, 1)
+    kept = np.clip(moments[keep_gate].mean, 0, 1)
     with np.errstate(divide="ignore"):
         lives: Array = np.log(2) / np.abs(np.log(kept))
     return lives

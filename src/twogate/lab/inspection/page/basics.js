@@ -28,7 +28,7 @@ const MEANINGS = {
 
 const isGate = (plane) => GATES.includes(plane);
 const planeName = (plane) => (isGate(plane) ? `${plane} gate` : plane);
-const keepGate = (lane) => ({ gru: "update", lstm: "forget" })[lane.kind];
+const keepGate = (lane) => lane.keep_gate;
 const widthOf = (lane, plane) => lane.gates[plane].by_unit.mean.length;
 const contrastOf = (lane) => lane.contrasts.find((own) => own.condition === chosen.condition);
 const capital = (text) => text[0].toUpperCase() + text.slice(1);

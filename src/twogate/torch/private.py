@@ -1,0 +1,117 @@
+# mypy: allow-untyped-calls
+"""All uses of PyTorch's private functions, so that a new release can break only this file."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensor
+from torch.autograd import forward_ad
+from torch.nn import Parameter
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+from torch.utils._pytree import tree_map_only
+
+_T = TypeVar("_T")
+
+# Unlike .numpy(), a capsule leaves the tensor's storage resizable.
+to_dlpack = torch._C._to_dlpack
+has_storage = torch._C._has_storage
+
+
+def is_capturing() -> bool:
+    """Whether something records operators as they run, and so would miss a direct native call."""
+    return torch.compiler.is_compiling() or torch._C._is_tracing() or is_in_torch_dispatch_mode()
+
+
+def is_transforming() -> bool:
+    """Whether torch.func or forward-mode differentiation is on, which the kernels do not obey."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def is_fake(tensor: Tensor) -> bool:
+    return isinstance(tensor, FakeTensor)
+
+
+@torch._compile._disable_dynamo  # unlike torch.compiler.disable, it imports the compiler on use
+def uncompiled(function: Callable[..., _T], *args: object) -> _T:
+    """Call `function` with torch.compile kept out of it."""
+    return function(*args)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Keep torch.jit.trace out of a block."""
+    internals: Any = torch._C
+    tracing = internals._get_tracing_state()
+    internals._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        internals._set_tracing_state(tracing)
+
+
+def absent_input(graph: Any) -> Any:
+    """An input left out of a node, in the graph of the older ONNX exporter."""
+    absent = graph.op("prim::Constant")
+    absent.setType(torch._C.OptionalType.ofTensor())
+    return absent
+
+
+def direct_apply(function: Any) -> Callable[..., Sequence[Tensor]]:
+    """An autograd.Function's `apply`, past the Python in which it looks for transforms."""
+    apply: Callable[..., Sequence[Tensor]] = super(torch.autograd.Function, function).apply
+    return apply
+
+
+def detached(nested: Any) -> Any:
+    return tree_map_only(Tensor, Tensor.detach, nested)
+
+
+def cudnn_weights(module: Any) -> list[Tensor]:
+    """An nn.RNNBase's weights, in one block again if some were replaced."""
+    module._update_flat_weights()
+    return list(module._flat_weights)
+
+
+def weight_names(module: Any) -> Sequence[str]:
+    """Of an nn.RNNBase, for each layer and direction in turn."""
+    names: list[str] = module._flat_weights_names
+    return names
+
+
+def set_weight_names(module: Any, by_direction: list[list[str]]) -> None:
+    module._all_weights = by_direction
+    module._flat_weights_names = [name for names in by_direction for name in names]
+    module._init_flat_weights()
+
+
+def parallel_for() -> int:
+    """The address of torch_parallel_for, or 0 if this release lacks it."""
+    function = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
+    return ctypes.cast(function, ctypes.c_void_p).value or 0 if function else 0
+
+
+_KEYS = torch._C.DispatchKey
+_NOT_PLAIN = ~functools.reduce(
+    torch._C.DispatchKeySet.add,
+    (_KEYS.ADInplaceOrView, _KEYS.AutogradCPU, _KEYS.AutocastCPU),
+    torch._C.DispatchKeySet(_KEYS.CPU),
+).raw_repr()
+
+
+def can_read(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether these are just values in CPU memory: not batched, fake, sparse or lazily negated."""
+    for tensor in tensors:
+        if type(tensor) is Parameter and tensor.is_cpu:  # the usual weight, told more cheaply
+            continue
+        if tensor is not None and torch._C._dispatch_keys(tensor).raw_repr() & _NOT_PLAIN:
+            return False
+    return True
