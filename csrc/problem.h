@@ -12,7 +12,11 @@ using Index = std::int64_t;
 enum class Activation { tanh, relu, linear };
 
 // The parameters that a cell may have, in PyTorch's layout. src/twogate/core/specs.py has shapes.
-enum Parameter { weight_ih, weight_hh, weight_hr, bias_ih, bias_hh, parameter_count };
+enum Parameter {
+  weight_ih, weight_hh, weight_hr,                     // matrices
+  bias_ih, bias_hh, gain_ih, gain_hh, gain_c, bias_c,  // vectors
+  parameter_count
+};
 
 // One direction's parameters, or their gradients. Absent ones are null.
 struct Weights {
@@ -23,6 +27,7 @@ struct Weights {
 struct CellInfo {
   const char* name;
   int gates, recurrent_gates, states;
+  bool layer_norm;
 };
 
 struct Layer {

@@ -7,6 +7,11 @@
 namespace twogate {
 namespace {
 
+// A GradientSum for each map, and with layer_norm for each vector, under its Parameter's number.
+template <class Cell>
+constexpr int sum_count = layer_norm<Cell> ? int{parameter_count} : int{map_count};
+static_assert(int{map_count} == int{bias_ih});
+
 // One thread's buffers, and its way through a group of rows.
 template <class T, class Cell>
 struct BackwardWorker {
@@ -15,6 +20,7 @@ struct BackwardWorker {
   Walk walk;
   Rows<T> inputs[map_count], doutputs[map_count], dy;  // per visit of a block
   Rows<T> dstate[2], dropout, spare;                   // per row
+  Rows<T> vectors, dvectors;
   const T** kept;
 
   INLINE BackwardWorker(const Layer& layer, const Backward& call, const Schedule& schedule,
@@ -25,10 +31,13 @@ struct BackwardWorker {
     for (int which = 0; which < map_count; ++which) {
       const Linear<T> map = map_of<T, Cell>(layer, layer.weights[0], which);
       const bool shared = which == recurrent_map && Cell::shares_gradient;
-      inputs[which] = arena.rows<T>(visits, map.inputs);
+      const bool lent = which == inner_map && layer_norm<Cell>;  // to the cell, as scratch
+      inputs[which] = arena.rows<T>(visits, greatest(map.inputs, lent ? layer.hidden : 0));
       doutputs[which] = shared ? doutputs[input_map] : arena.rows<T>(visits, map.outputs);
     }
     dy = arena.rows<T>(visits, layer.output);
+    vectors = place_vectors<T, Cell>(layer, arena);
+    dvectors = place_vectors<T, Cell>(layer, arena);
     kept = arena.take<const T*>(rows);
     for (int part = 0; part < 2; ++part) dstate[part] = arena.rows<T>(rows, size_of(layer, part));
     spare = arena.rows<T>(rows, greatest(layer.hidden, layer.output));
@@ -44,10 +53,12 @@ struct BackwardWorker {
     }
     const Array& dx = call.dx[direction];
     if (dx.data) walk.clear_skipped<T>(dx, layer.input);
+    read_vectors<T, Cell>(vectors, layer, direction);
 
     bool backwards = false;
     while (walk.next_block()) {
       const Visit* visits = walk.visits;
+      if (layer_norm<Cell>) clear(dvectors.data, parameter_count * dvectors.pitch);
       for (Index tick = 0, first = 0; tick < walk.tick_count; first += walk.ticks[tick++])
         step(direction, maps, first, walk.ticks[tick], backwards = !backwards);
 
@@ -56,6 +67,8 @@ struct BackwardWorker {
       if (sums[input_map].total.weight) walk.gather(x, call.x, layer.input);
       for (int which = 0; which < map_count; ++which)
         sums[which].add(inputs[which], doutputs[which], walk.visit_count);
+      for (int vector = map_count; vector < sum_count<Cell>; ++vector)
+        sums[vector].add({}, dvectors.from(vector), 1);
       if (!dx.data) continue;
       maps[input_map].apply(x, doutputs[input_map], walk.visit_count, false, false);
       for (Index v = 0; v < walk.visit_count; ++v)
@@ -87,9 +100,9 @@ struct BackwardWorker {
     for (Index i = 0; i < rows; ++i) {
       const Visit& visit = walk.visits[first + i];
       const T* tape = row_of<T>(call.tape[direction], visit.place, visit.row);
-      kept[i] = tape + state_width<Cell>(layer);
+      kept[i] = tape + planes_offset<Cell>(layer);
       prefetch(tape, tape_width);  // hardware cannot foresee the order in which a cell reads it
-      if (Cell::recurrent_gates) copy(fed[i], tape, P);
+      if (Cell::recurrent_gates) copy(fed[i], tape + state_offset<Cell>(layer), P);
       read_row(dy[i], given_dy, visit.place, visit.row, P);
       if (visit.crossed) cut_off(i);
     }
@@ -101,7 +114,8 @@ struct BackwardWorker {
         .dfrom_x = doutputs[input_map].from(first), .dfrom_h = dfrom_h,
         .inner = maps[inner_map].map.outputs ? maps + inner_map : nullptr,
         .inner_input = inputs[inner_map].from(first),
-        .dinner_output = doutputs[inner_map].from(first), .spare = spare});
+        .dinner_output = doutputs[inner_map].from(first), .spare = spare,
+        .vectors = vectors, .dvectors = dvectors, .planes_offset = planes_offset<Cell>(layer)});
     if (!Cell::recurrent_gates) return;
     const bool last = first + rows == walk.visit_count && !walk.unfinished;
     if (last && !call.dinitial[0].data) return;  // for a single step, a fifth of the work
@@ -122,12 +136,13 @@ void backward(const Layer& layer, const Backward& call) {
   const Threads threads{schedule.workers, call.threads.borrowed};
   const Index shares = schedule.shares, tasks = layer.directions * shares;
 
+  constexpr int count = sum_count<Cell>;
   Maps<T, Cell, BackwardMap<T>> maps;
   Arena one_worker{nullptr};
   Worker{layer, call, schedule, one_worker};
   Row* sorted;
   char* buffers;
-  GradientSum<T>* sums;  // (direction, share, map)
+  GradientSum<T>* sums;  // (direction, share, count)
   const auto lay_out = [&](Arena arena) {
     maps.place(layer, arena, [&](const Linear<T>& map, int which) {
       if (which == input_map && !call.dx[0].data) return false;
@@ -136,13 +151,15 @@ void backward(const Layer& layer, const Backward& call) {
     });
     sorted = arena.take<Row>(call.steps.batch);
     buffers = arena.take<char>(threads.count * one_worker.used);
-    sums = arena.take<GradientSum<T>>(tasks * map_count);
+    sums = arena.take<GradientSum<T>>(tasks * count);
     for (Index task = 0; task < tasks; ++task) {
-      for (int which = 0; which < map_count; ++which) {
+      for (int which = 0; which < count; ++which) {
         GradientSum<T> sum;
         const Weights& wanted = call.dweights[task / shares];
-        sum.place(arena, map_of<T, Cell>(layer, wanted, which), task % shares == 0);
-        if (arena.base) sums[task * map_count + which] = sum;
+        const Linear<T> total = which < map_count ? map_of<T, Cell>(layer, wanted, which)
+                                                  : vector_of<T, Cell>(layer, wanted, which);
+        sum.place(arena, total, task % shares == 0);
+        if (arena.base) sums[task * count + which] = sum;
       }
     }
     return arena.used;
@@ -158,14 +175,14 @@ void backward(const Layer& layer, const Backward& call) {
     Worker worker(layer, call, schedule, arena);
     for (Index group = task % shares; group < schedule.groups; group += shares) {
       worker.walk.begin(call.steps, schedule, sorted, group, !runs_in_reverse(layer, direction));
-      worker.run(direction, maps.of[direction], sums + task * map_count);
+      worker.run(direction, maps.of[direction], sums + task * count);
     }
   });
   for_tasks(threads, tasks, [&](int, Index task) {  // now a slice of the outputs, from every share
     const Index slice = task % shares;
     for (Index share = 0; share < shares; ++share) {
-      for (int which = 0; which < map_count; ++which) {
-        const GradientSum<T>& sum = sums[(task - slice + share) * map_count + which];
+      for (int which = 0; which < count; ++which) {
+        const GradientSum<T>& sum = sums[(task - slice + share) * count + which];
         const Index outputs = sum.total.outputs;
         sum.deliver(outputs * slice / shares, outputs * (slice + 1) / shares, share == 0);
       }

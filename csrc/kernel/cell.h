@@ -10,23 +10,29 @@
 //   planes           runs of `hidden` values that it keeps per step for a trace
 //   training_planes  likewise, for its backward step
 //   shares_gradient  whether the input and recurrent maps' outputs get the same gradient
+//   layer_norm       optional: the maps have no biases, and the cell applies all vectors itself
 //   forward(ForwardStep<T>) and backward(BackwardStep<T>)
 // Both must store planes and gates from left to right: see each_run in run.h.
 #pragma once
 
 #include "kernel/activations.h"
 #include "kernel/linear.h"
+#include "kernel/norm.h"
 
 namespace twogate {
 namespace {
 
 enum { input_map, recurrent_map, inner_map, map_count };
 
+template <class Cell>
+constexpr bool layer_norm = requires { requires Cell::layer_norm; };
+
 // One of the three maps within `weights`. A map that the cell lacks has no outputs.
 template <class T, class Cell>
 INLINE Linear<T> map_of(const Layer& layer, const Weights& weights, int which) {
   const auto from = [&](Parameter parameter, Index i) {
-    return weights.at[parameter] ? static_cast<T*>(weights.at[parameter]) + i : nullptr;
+    const bool has = weights.at[parameter] && !(layer_norm<Cell> && parameter >= bias_ih);
+    return has ? static_cast<T*>(weights.at[parameter]) + i : nullptr;
   };
   const Index all = Cell::gates * layer.hidden, split = Cell::recurrent_gates * layer.hidden;
   if (which == input_map) return {from(weight_ih, 0), from(bias_ih, 0), all, layer.input};
@@ -37,20 +43,50 @@ INLINE Linear<T> map_of(const Layer& layer, const Weights& weights, int which) {
   return {from(weight_hh, split * layer.output), from(bias_hh, split), all - split, layer.output};
 }
 
+// A vector within `weights`, as the bias of a map without a matrix.
+template <class T, class Cell>
+INLINE Linear<T> vector_of(const Layer& layer, const Weights& weights, int parameter) {
+  const Index size = (parameter >= gain_c ? 1 : Cell::gates) * layer.hidden;
+  return {nullptr, static_cast<T*>(weights.at[parameter]), size, 0};
+}
+
+// Copies the vectors to the rows of their numbers, followed by zeros, as is an absent one.
+template <class T, class Cell>
+INLINE void read_vectors(Rows<T> to, const Layer& layer, int direction) {
+  for (int parameter = bias_ih; layer_norm<Cell> && parameter < parameter_count; ++parameter) {
+    const Linear<T> vector = vector_of<T, Cell>(layer, layer.weights[direction], parameter);
+    clear(to[parameter], round_up(vector.outputs, lanes<T>));
+    if (vector.bias) copy(to[parameter], vector.bias, vector.outputs);
+  }
+}
+
+template <class T, class Cell>
+INLINE Rows<T> place_vectors(const Layer& layer, Arena& arena) {
+  return layer_norm<Cell> ? arena.rows<T>(parameter_count, Cell::gates * layer.hidden) : Rows<T>{};
+}
+
 // Of h (part 0) or c (part 1).
 INLINE Index size_of(const Layer& layer, int part) { return part ? layer.hidden : layer.output; }
 
-// On the tape, each step's planes follow the state that the step began with.
+// A step on the tape has what normalisations saved, the state that it began with, and its planes.
 template <class Cell>
-INLINE Index state_width(const Layer& layer) {
-  return layer.output + (Cell::states - 1) * layer.hidden;
+INLINE Index state_offset(const Layer& layer) {
+  if (!layer_norm<Cell>) return 0;
+  const Index hidden = layer.hidden;
+  return 2 * saved_width(Cell::gates * hidden) + (Cell::states - 1) * saved_width(hidden);
+}
+
+template <class Cell>
+INLINE Index planes_offset(const Layer& layer) {
+  return state_offset<Cell>(layer) + layer.output + (Cell::states - 1) * layer.hidden;
 }
 
 // The slack suits the widest vector, so that the layout is the same on every instruction set.
 template <class Cell>
 INLINE Index record_width(const Layer& layer, bool training) {
   const Index planes = training ? Cell::training_planes : Cell::planes;
-  return (training ? state_width<Cell>(layer) : 0) + planes * layer.hidden + (-layer.hidden & 15);
+  const Index first = training ? planes_offset<Cell>(layer) : 0;
+  return first + planes * layer.hidden + (-layer.hidden & 15);
 }
 
 // One step of `rows` sequences.
@@ -65,6 +101,8 @@ struct ForwardStep {
   T* const* kept;          // per row: where the planes go
   const ForwardMap<T>* inner;  // null if there is none
   Rows<T> inner_input;
+  Rows<T> vectors;  // with layer_norm: a row for each Parameter that is a vector
+  Index planes_offset;
 };
 
 template <class T>
@@ -83,6 +121,8 @@ struct BackwardStep {
   const BackwardMap<T>* inner;
   Rows<T> inner_input, dinner_output;  // out, for the inner map's gradient
   Rows<T> spare;
+  Rows<T> vectors, dvectors;  // as in ForwardStep; the gradients are added to
+  Index planes_offset;
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ struct ForwardWorker {
   Walk walk;
   Rows<T> x, from_x;  // per visit of a block
   Rows<T> state[2], from_h, fed, dropout, inner_input, unrecorded;  // per row
+  Rows<T> vectors;
   T** kept;
 
   INLINE ForwardWorker(const Layer& layer, const Forward& call, const Schedule& schedule,
@@ -29,6 +30,7 @@ struct ForwardWorker {
     state[1] = arena.rows<T>(rows, H);
     inner_input = arena.rows<T>(rows, H);
     unrecorded = arena.rows<T>(rows, Cell::planes * H);
+    vectors = place_vectors<T, Cell>(layer, arena);
     kept = arena.take<T*>(rows);
     dropout = {};
     if (call.dropout.data) fed = arena.rows<T>(rows, P), dropout = arena.rows<T>(rows, P);
@@ -47,13 +49,15 @@ struct ForwardWorker {
       kept[i] = unrecorded[i];
     }
     walk.clear_skipped<T>(y, layer.output);
+    read_vectors<T, Cell>(vectors, layer, direction);
 
     ForwardStep<T> step{.rows = 0, .hidden = layer.hidden, .f = activations_of<T>(layer),
                         .training = call.training, .backwards = false,
                         .from_x = from_x, .from_h = from_h, .h = state[0], .c = state[1],
                         .fed = fed, .kept = kept,
                         .inner = maps[inner_map].map.outputs ? maps + inner_map : nullptr,
-                        .inner_input = inner_input};
+                        .inner_input = inner_input, .vectors = vectors,
+                        .planes_offset = planes_offset<Cell>(layer)};
     while (walk.next_block()) {
       // The input map does not wait for the state, so a whole block shares one reading of it.
       const Visit* visits = walk.visits;
@@ -86,6 +90,7 @@ struct ForwardWorker {
     const Array& record = call.record[direction];
     for (Index i = 0; i < rows; ++i) {
       if (record.data) kept[i] = row_of<T>(record, visits[i].place, visits[i].row);
+      if (call.training) kept[i] += state_offset<Cell>(layer);
       for (int part = 0; part < Cell::states; ++part) {
         if (visits[i].crossed) clear(state[part][i], size_of(layer, part));
         if (!call.training) continue;

@@ -1,6 +1,7 @@
 // Compiled once per instruction set: the table of that set's kernels, under the name KERNELS.
 #include "kernel/backward.h"
 #include "kernel/cells/gru.h"
+#include "kernel/cells/layer_norm.h"
 #include "kernel/cells/lstm.h"
 #include "kernel/cells/rnn.h"
 #include "kernel/forward.h"
@@ -12,7 +13,7 @@ template <class... Cell>
 struct CellList {
   static constexpr int count = sizeof...(Cell);
   static constexpr CellInfo info[] = {
-      {Cell::name, Cell::gates, Cell::recurrent_gates, Cell::states}...};
+      {Cell::name, Cell::gates, Cell::recurrent_gates, Cell::states, layer_norm<Cell>}...};
 
   // Calls body(T{}, Cell{}) with the layer's number type and cell.
   template <class Body>
@@ -25,7 +26,8 @@ struct CellList {
   }
 };
 
-using Cells = CellList<GruResetAfter, GruResetBefore, Lstm, Rnn>;
+using Cells =
+    CellList<GruResetAfter, GruResetBefore, Lstm<false>, Rnn, LayerNormGru, LayerNormLstm>;
 
 std::size_t pack_any(const Layer& layer, void* packed) {
   std::size_t bytes = 0;

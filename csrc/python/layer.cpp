@@ -16,7 +16,8 @@ int index_of(const char* name, std::initializer_list<const char*> names) {
 }
 
 Parameter find_parameter(const char* name) {
-  return Parameter(index_of(name, {"weight_ih", "weight_hh", "weight_hr", "bias_ih", "bias_hh"}));
+  return Parameter(index_of(name, {"weight_ih", "weight_hh", "weight_hr", "bias_ih", "bias_hh",
+                                   "gain_ih", "gain_hh", "gain_c", "bias_c"}));
 }
 
 // The data of a parameter or its gradient. One that the cell does not have is refused.
@@ -35,6 +36,10 @@ void* parameter_data(const LayerObject& owner, Parameter parameter, const Tensor
     case weight_hr: return data(cell.states == 2, {layer.output, layer.hidden});
     case bias_ih: return data(true, {rows});
     case bias_hh: return data(cell.recurrent_gates, {rows});
+    case gain_ih:
+    case gain_hh: return data(cell.layer_norm, {rows});
+    case gain_c:
+    case bias_c: return data(cell.layer_norm && cell.states == 2, {layer.hidden});
     case parameter_count: break;
   }
   return nullptr;
@@ -152,6 +157,9 @@ LayerObject::LayerObject(const Kernels& kernels, const std::string& cell,
     const Parameter parameter = parameters.at(i % count);
     layer.weights[i / count].at[parameter] = parameter_data(*this, parameter, weights[i]);
   }
+  const auto& own = layer.weights[0].at;
+  require(!info().layer_norm || (own[gain_ih] && own[gain_hh] && (own[gain_c] || states() == 1)),
+          "weights", " are incomplete");
 }
 
 void LayerObject::pack() {

@@ -22,7 +22,13 @@ def cells(draw, reverse=False):
     slope = None if kind == "rnn" else draw(st.sampled_from([None, None, 0.2, 0.9]))
     activation = draw(st.sampled_from(["tanh", "tanh", "relu", "linear"]))
     gate = "hard_sigmoid" if slope else "sigmoid"
-    return Cell(kind, reset_after, activation, gate, slope, reverse)
+    layer_norm = kind != "rnn" and reset_after and draw(st.booleans())
+    return Cell(kind, reset_after, activation, gate, slope, reverse, layer_norm)
+
+
+def sizes_for(cell):
+    """Normalising a few values magnifies their rounding errors without bound."""
+    return SIZES.filter(lambda size: size >= 5) if cell.layer_norm else SIZES
 
 
 @dataclass
@@ -57,9 +63,18 @@ def normal(rng, *shape):
     return rng.standard_normal(shape).astype(np.float32).astype(np.float64)
 
 
+def drawn_arrays(cell, sizes, seed, dtype):
+    """With no parameter at a constant. The gains are small, or errors would grow chaotically."""
+    rng, arrays = np.random.default_rng(seed), random_arrays(cell, sizes, seed, dtype)
+    for name, array in arrays.items():
+        if name.startswith(("gain", "bias_c")):
+            array[...] = rng.uniform(0.1, 0.4, array.shape) * rng.choice([-1, 1], array.shape)
+    return arrays
+
+
 def make_case(cell, sizes, time, batch, seed=0, extras=()):
     rng = np.random.default_rng(seed)
-    arrays = random_arrays(cell, sizes, seed, np.float32)
+    arrays = drawn_arrays(cell, sizes, seed, np.float32)
     for name in arrays:  # keeps the outputs of unbounded activations near 1
         if name.startswith("weight_ih"):
             arrays[name] *= min(1, (sizes.hidden_size / sizes.input_size) ** 0.5)
@@ -80,8 +95,9 @@ def make_case(cell, sizes, time, batch, seed=0, extras=()):
 def cases(draw):
     directions, reverse = draw(st.sampled_from([(1, False), (1, True), (2, False)]))
     cell = draw(cells(reverse))
-    projected = draw(st.just(0) | SIZES) if cell.kind == "lstm" else 0
-    sizes = Sizes(draw(SIZES), draw(SIZES), 1, directions, draw(st.booleans()), projected)
+    projected = draw(st.just(0) | sizes_for(cell)) if cell.kind == "lstm" else 0
+    inputs, hidden = draw(sizes_for(cell)), draw(sizes_for(cell))
+    sizes = Sizes(inputs, hidden, 1, directions, draw(st.booleans()), projected)
     return make_case(
         cell,
         sizes,
@@ -115,21 +131,29 @@ def run_kernel(case, dtype, threads=1, upstream=None):
     return outputs, [dx.sum(axis=0) if dx.ndim == 4 else dx, *others]
 
 
-def _torch_step(cell, weights, x, h, c, keep):
-    w_ih, w_hh, b_ih, b_hh, w_hr = weights
+def torch_step(cell, weights, x, h, c, keep):
+    """The equations, written apart from the product's."""
+    w_ih, w_hh, b_ih, b_hh, w_hr, gain_ih, gain_hh, gain_c, b_c = weights
     linear = torch.nn.functional.linear
     act = {"tanh": torch.tanh, "relu": torch.relu, "linear": torch.clone}[cell.activation]
 
     def gate(v):
         return v.sigmoid() if cell.gate_slope is None else (cell.gate_slope * v + 0.5).clamp(0, 1)
 
-    from_x, from_h = linear(x, w_ih, b_ih), linear(h * keep, w_hh, b_hh)
+    def norm(v, gain, bias):
+        return torch.nn.functional.layer_norm(v, v.shape[-1:], gain, bias, 1e-5)
+
+    if cell.layer_norm:
+        from_x = norm(linear(x, w_ih), gain_ih, b_ih)
+        from_h = norm(linear(h * keep, w_hh), gain_hh, b_hh)
+    else:
+        from_x, from_h = linear(x, w_ih, b_ih), linear(h * keep, w_hh, b_hh)
     if cell.kind == "rnn":
         return act(from_x + from_h), c
     if cell.kind == "lstm":
         i, f, g, o = (from_x + from_h).chunk(4, 1)
         c = gate(f) * c + gate(i) * act(g)
-        h = gate(o) * act(c)
+        h = gate(o) * act(norm(c, gain_c, b_c) if cell.layer_norm else c)
         return h if w_hr is None else linear(h, w_hr), c
     (xr, xz, xn), (hr, hz, hn) = from_x.chunk(3, 1), from_h.chunk(3, 1)
     r, z = gate(xr + hr), gate(xz + hz)
@@ -156,7 +180,7 @@ def run_autograd(case):
         episode = torch.full_like(episodes[0], -1 if reverse else 0)
         for t in reversed(range(len(x))) if reverse else range(len(x)):
             same = (episode == episodes[t]) | (episode < 0)
-            new_h, new_c = _torch_step(case.cell, direction, x[t], h * same, c * same, keep)
+            new_h, new_c = torch_step(case.cell, direction, x[t], h * same, c * same, keep)
             h, c, y[t] = new_h.where(real[t], h), new_c.where(real[t], c), new_h * real[t]
             episode = episodes[t].where(real[t], episode)
         ys.append(torch.stack(y))

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import twogate as tg
-from tests.core.cases import SIZES, cells
+from tests.core.cases import SIZES, cells, drawn_arrays
 from twogate.core import reference
 from twogate.core.layers import build_layer, weights_of
-from twogate.core.weights import Sizes, random_arrays
+from twogate.core.weights import Sizes
 
 KINDS = ["GRU", "LSTM", "RNN"]
 
@@ -52,7 +52,7 @@ def test_a_trace_equals_the_equations(isa, data, inputs, hidden, layers, seed):
     directions, reverse = data.draw(st.sampled_from([(1, False), (1, True), (2, False)]))
     cell, rng = data.draw(cells(reverse)), np.random.default_rng(seed)
     sizes = Sizes(inputs, hidden, layers, directions)
-    layer = build_layer(cell, random_arrays(cell, sizes, seed, np.float64))
+    layer = build_layer(cell, drawn_arrays(cell, sizes, seed, np.float64))
     x, state = (
         rng.standard_normal((3, 6, inputs)),
         rng.standard_normal((2, layers * directions, 3, hidden)),

@@ -48,7 +48,7 @@ def test_pytorch_opens_a_layers_file_unless_it_would_give_other_numbers(path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda d, t: d.update(format_version=2), "Upgrade twogate"),
+        (lambda d, t: d.update(format_version=3), "Upgrade twogate"),
         (lambda d, t: t.pop("3.bias"), "lacks its bias"),
         (lambda d, t: t.pop("1.weight_hh_l0"), "weight_hh_l0"),
         (lambda d, t: t.update(stray=normal(2)), "stray"),

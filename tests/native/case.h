@@ -41,11 +41,13 @@ struct CellCase {
   std::string name;
   int gates, states;
 
+  bool layer_norm() const { return name.ends_with("layer_norm"); }
   bool is(const char* kind) const { return name.starts_with(kind); }
 };
 
 inline const CellCase all_cells[] = {
     {"gru", 3, 1}, {"gru_reset_before", 3, 1}, {"lstm", 4, 2}, {"rnn", 1, 1},
+    {"gru_layer_norm", 3, 1}, {"lstm_layer_norm", 4, 2},
 };
 
 struct Case {
@@ -68,6 +70,9 @@ struct Case {
     counts[weight_ih] = units * layer.input, counts[bias_ih] = bias * units;
     counts[weight_hh] = units * layer.output, counts[bias_hh] = bias * units;
     counts[weight_hr] = layer.projected * layer.output * layer.hidden;
+    if (cell.layer_norm()) counts[gain_ih] = counts[gain_hh] = units;
+    if (cell.layer_norm() && states() == 2)
+      counts[gain_c] = layer.hidden, counts[bias_c] = bias * layer.hidden;
     const double scale = 1 / std::sqrt(std::max({layer.input, layer.hidden, layer.output}));
     for (int d = 0; d < layer.directions; ++d)
       for (int i = 0; i < parameter_count; ++i)
@@ -106,7 +111,9 @@ struct Case {
       layer.output = layer.projected ? size() : layer.hidden;
       time = random.among<Index>({0, 1, 1, 2, 3, 5, 12, 19, 70, 140});
       batch = random.among<Index>({0, 1, 1, 2, 3, 4, 5, 7, 9, 18, 35, 70, 150});
-    } while (time * batch * gates() * layer.hidden * (layer.input + layer.output + 16) > 4'000'000);
+      // Normalising a few values magnifies their rounding errors without bound.
+    } while (time * batch * gates() * layer.hidden * (layer.input + layer.output + 16) > 4'000'000 ||
+             (cell.layer_norm() && std::min({layer.input, layer.hidden, layer.output}) < 5));
   }
 
   void draw_steps(Random& random) {

@@ -34,6 +34,22 @@ struct Reference {
     return out;
   }
 
+  static Values normalised(Values v, const Values& gain, const Values& bias) {
+    Dual mean, variance = 1e-5;
+    for (const Dual& each : v) mean = mean + each * (1.0 / v.size());
+    for (const Dual& each : v) variance = variance + (each - mean) * (each - mean) * (1.0 / v.size());
+    const double root = std::sqrt(variance.value);
+    const Dual scale = variance.through(1 / root, -0.5 / (root * variance.value));
+    for (std::size_t i = 0; i < v.size(); ++i)
+      v[i] = (v[i] - mean) * scale * gain[i] + (bias.empty() ? Dual() : bias[i]);
+    return v;
+  }
+
+  static Values affine(const Values& matrix, const Values& gain, const Values& bias,
+                       const Values& x) {
+    return gain.empty() ? linear(matrix, bias, x) : normalised(linear(matrix, {}, x), gain, bias);
+  }
+
   Dual ramp(const Dual& v) {
     if (v.value) nearest_kink = std::min(nearest_kink, std::abs(v.value));
     return v.value > 0 ? v : Dual();
@@ -55,17 +71,17 @@ struct Reference {
 
   void step(const Values* w, const Values& x, const Values& keep, Values& h, Values& c) {
     const Index H = layer.hidden;
-    const Values a = linear(w[weight_ih], w[bias_ih], x), kept = times(h, keep);
-    const Values b = linear(w[weight_hh], w[bias_hh], kept);
+    const Values a = affine(w[weight_ih], w[gain_ih], w[bias_ih], x), kept = times(h, keep);
+    const Values b = affine(w[weight_hh], w[gain_hh], w[bias_hh], kept);
     const auto sum = [&](int plane, Index j) { return a[plane * H + j] + b[plane * H + j]; };
     if (call.cell.is("rnn")) {
       for (Index j = 0; j < H; ++j) h[j] = act(sum(0, j));
     } else if (call.cell.is("lstm")) {
       h.resize(H);
-      for (Index j = 0; j < H; ++j) {
+      for (Index j = 0; j < H; ++j)
         c[j] = gate(sum(1, j)) * c[j] + gate(sum(0, j)) * act(sum(2, j));
-        h[j] = gate(sum(3, j)) * act(c[j]);
-      }
+      const Values shown = call.cell.layer_norm() ? normalised(c, w[gain_c], w[bias_c]) : c;
+      for (Index j = 0; j < H; ++j) h[j] = gate(sum(3, j)) * act(shown[j]);
       if (layer.projected) h = linear(w[weight_hr], {}, h);
     } else {
       Values r(H);

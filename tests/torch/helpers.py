@@ -17,6 +17,9 @@ VARIANTS = [
     ("LSTM", {"gate_activation": "hard_sigmoid", "activation": "relu"}),
     ("LSTM", {"activation": "linear"}),
     ("RNN", {"activation": "linear"}),
+    ("GRU", {"layer_norm": True}),
+    ("LSTM", {"layer_norm": True}),
+    ("LSTM", {"layer_norm": True, "activation": "linear"}),
 ]
 
 

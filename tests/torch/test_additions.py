@@ -79,8 +79,10 @@ def test_every_cell_matches_the_equations_and_finite_differences(kind, options):
 
 
 @native
+@pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize(("kind", "options"), VARIANTS)
-def test_a_cell_is_one_step_of_its_layer(kind, options):
+def test_a_cell_is_one_step_of_its_layer(kind, options, bias):
+    options = {**options, "bias": bias}
     torch.manual_seed(0)
     layer = getattr(tt, kind)(3, 4, **options).double()
     torch.manual_seed(0)

@@ -97,6 +97,7 @@ def _describe_layer(name: str, found: Found) -> dict[str, Any]:
         "activation": cell.activation,
         "gate_activation": cell.gate_activation if cell.spec.keep_gate else None,
         "gate_slope": cell.gate_slope,
+        "layer_norm": cell.layer_norm,
         "parameters": found.parameters,
         "notes": list(found.notes),
     }

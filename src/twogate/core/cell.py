@@ -31,7 +31,8 @@ class Cell(Options):
     """`activation` acts on the candidate, and on an LSTM's cell state too.
 
     A hard sigmoid is clip(gate_slope * x + 0.5, 0, 1). `reverse` runs a lone direction from the
-    last step to the first, with its outputs aligned to the input's time.
+    last step to the first, with its outputs aligned to the input's time. `layer_norm` normalises
+    each of the two products over all gates together, and an LSTM's cell state on its way to h.
     """
 
     def __post_init__(self) -> None:
@@ -40,12 +41,17 @@ class Cell(Options):
             object.__setattr__(self, "activation", self.spec.activations[0])
         check_choice("activation", self.activation, self.spec.activations)
         check_choice("gate_activation", self.gate_activation, GATE_ACTIVATIONS)
-        for flag in ("reset_after", "reverse"):
+        for flag in ("reset_after", "reverse", "layer_norm"):
             check_choice(flag, getattr(self, flag), (True, False))
             object.__setattr__(self, flag, bool(getattr(self, flag)))
-        for name in ("reset_after", "gate_activation"):
+        for name in ("reset_after", "gate_activation", "layer_norm"):
             if name not in self.spec.options and getattr(self, name) != getattr(Options, name):
                 raise InputError(f"The {self.spec.name} has no choice of {name}. Leave it out.")
+        if self.layer_norm and not self.reset_after:
+            raise InputError(
+                "layer_norm normalises all gates together, and with reset_after=False the "
+                "candidate's product comes after the others. Pass only one of them."
+            )
         slope: object = self.gate_slope
         if self.gate_activation == "hard_sigmoid":
             slope = DEFAULT_SLOPE if slope is None else slope
@@ -72,7 +78,7 @@ class Cell(Options):
     @property
     def is_classic(self) -> bool:
         """Whether it has the equations of a GRU, LSTM or plain RNN, which other libraries share."""
-        return self.kind in ("gru", "lstm", "rnn")
+        return self.kind in ("gru", "lstm", "rnn") and not self.layer_norm
 
     @property
     def kernel(self) -> tuple[str, str, float, bool]:
@@ -81,7 +87,7 @@ class Cell(Options):
 
     def parameter_names(self, bias: bool, projected: bool) -> tuple[str, ...]:
         """Of one direction of one layer, in PyTorch's order."""
-        given = {"bias": bias, "proj_size": projected}
+        given = {"bias": bias, "proj_size": projected, "layer_norm": self.layer_norm}
         return tuple(n for n in self.spec.parameters if all(given[k] for k in PARAMETERS[n].needs))
 
     def state_sizes(self, hidden: int, output: int) -> tuple[int, ...]:

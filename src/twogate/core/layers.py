@@ -38,6 +38,10 @@ class _Gated(Recurrent):
         """The slope of a hard sigmoid; None for the true sigmoid."""
         return self._cell.gate_slope
 
+    @property
+    def layer_norm(self) -> bool:
+        return self._cell.layer_norm
+
 
 class GRU(_Gated):
     """The gated recurrent unit, in which the update gate z is the share of the state kept.
@@ -51,6 +55,9 @@ class GRU(_Gated):
     which is clip(gate_slope * x + 0.5, 0, 1) with a slope of 1/6 unless given. `reverse` runs from
     the last step to the first, with outputs aligned to the input. Weights start uniform in
     ±1/√hidden_size, drawn from `seed`.
+
+    With `layer_norm`, W_ih x + b_ih becomes LN(W_ih x) * gain_ih + b_ih, and W_hh h likewise. LN
+    standardises all gates together, with an epsilon of 1e-5. The gains start at 1.
     """
 
     _kind = "gru"
@@ -68,10 +75,13 @@ class GRU(_Gated):
         activation: str = "tanh",
         gate_activation: str = "sigmoid",
         gate_slope: float | None = None,
+        layer_norm: bool = False,
         seed: int | None = 0,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        cell = Cell("gru", reset_after, activation, gate_activation, gate_slope, reverse)
+        cell = Cell(
+            "gru", reset_after, activation, gate_activation, gate_slope, reverse, layer_norm
+        )
         sizes = _sizes(input_size, hidden_size, num_layers, bidirectional, bias)
         self._create(cell, sizes, seed, dtype)
 
@@ -131,6 +141,8 @@ class LSTM(_Gated):
     i, f, o = gate(W x + b + U h + b'),  g = activation(W x + b + U h + b')
     c' = f * c + i * g
     h' = o * activation(c'), multiplied by W_hr if there is a `proj_size`
+
+    With `layer_norm`, also h' = o * activation(LN(c') * gain_c + bias_c).
     """
 
     _kind = "lstm"
@@ -148,10 +160,11 @@ class LSTM(_Gated):
         activation: str = "tanh",
         gate_activation: str = "sigmoid",
         gate_slope: float | None = None,
+        layer_norm: bool = False,
         seed: int | None = 0,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        cell = Cell("lstm", True, activation, gate_activation, gate_slope, reverse)
+        cell = Cell("lstm", True, activation, gate_activation, gate_slope, reverse, layer_norm)
         sizes = _sizes(input_size, hidden_size, num_layers, bidirectional, bias, proj_size)
         self._create(cell, sizes, seed, dtype)
 

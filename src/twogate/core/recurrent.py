@@ -93,6 +93,7 @@ class Recurrent:
         gate_activation: str | None = None,
         gate_slope: float | None = None,
         reverse: bool | None = None,
+        layer_norm: bool | None = None,
     ) -> Self:
         """Build a layer from arrays under PyTorch's names (`weight_ih_l0`, ...), which it copies.
 
@@ -112,6 +113,7 @@ class Recurrent:
             "gate_activation": gate_activation,
             "gate_slope": gate_slope,
             "reverse": reverse,
+            "layer_norm": layer_norm,
         }
         given = {name: value for name, value in settings.items() if value is not None}
         named = dict(arrays)

@@ -34,6 +34,9 @@ class NumPyOps:
     def relu(self, x: Array) -> Array:
         return np.maximum(x, 0)
 
+    def standardise(self, x: Array, epsilon: float) -> Any:
+        return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + epsilon)
+
 
 OPS = NumPyOps()
 

@@ -24,6 +24,13 @@ class Ops(Protocol):
     def hard_sigmoid(self, x: Value, slope: float) -> Value: ...
     def tanh(self, x: Value) -> Value: ...
     def relu(self, x: Value) -> Value: ...
+    def standardise(self, x: Value, epsilon: float) -> Value:
+        """(x - mean) / sqrt(variance + epsilon)."""
+
+
+def _normalised(xp: Ops, x: Value, gain: Any, bias: Any) -> Value:
+    y = xp.standardise(x, 1e-5) * gain
+    return y if bias is None else y + bias
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Options:
     gate_activation: str = "sigmoid"
     gate_slope: float | None = None
     reverse: bool = False
+    layer_norm: bool = False
 
     def gate(self, xp: Ops, x: Value) -> Value:
         return xp.sigmoid(x) if self.gate_slope is None else xp.hard_sigmoid(x, self.gate_slope)
@@ -45,10 +53,15 @@ class Options:
 
     def from_input(self, xp: Ops, w: Any, x: Value) -> Value:
         """The input's share of the gates. It needs no state, so it can precede the loop."""
-        return xp.linear(x, w.weight_ih, w.bias_ih)
+        return self._affine(xp, x, w.weight_ih, w.gain_ih, w.bias_ih)
 
     def from_state(self, xp: Ops, w: Any, h: Value) -> Value:
-        return xp.linear(h, w.weight_hh, w.bias_hh)
+        return self._affine(xp, h, w.weight_hh, w.gain_hh, w.bias_hh)
+
+    def _affine(self, xp: Ops, x: Value, weight: Any, gain: Any, bias: Any) -> Value:
+        if self.layer_norm:
+            return _normalised(xp, xp.linear(x, weight), gain, bias)
+        return xp.linear(x, weight, bias)
 
 
 class Parameter(NamedTuple):
@@ -64,6 +77,10 @@ PARAMETERS = {
     "bias_ih": Parameter(("rows",), ("bias",)),
     "bias_hh": Parameter(("rows",), ("bias",)),
     "weight_hr": Parameter(("output", "hidden"), ("proj_size",)),
+    "gain_ih": Parameter(("rows",), ("layer_norm",), 1.0),
+    "gain_hh": Parameter(("rows",), ("layer_norm",), 1.0),
+    "gain_c": Parameter(("hidden",), ("layer_norm",), 1.0),
+    "bias_c": Parameter(("hidden",), ("layer_norm", "bias"), 0.0),
 }
 STATES = {"h": "state", "c": "cell"}  # each part's name in a trace
 
@@ -73,7 +90,8 @@ Step = Callable[[Ops, Options, Any, Value, Sequence[Value], Value], Results]
 
 
 def _usual_kernel(cell: Options) -> tuple[str, str]:
-    return cell.kind + "_reset_before" * (not cell.reset_after), cell.activation
+    variant = "_reset_before" * (not cell.reset_after) + "_layer_norm" * cell.layer_norm
+    return cell.kind + variant, cell.activation
 
 
 @dataclass(frozen=True)
@@ -123,7 +141,7 @@ def _lstm(
     f, i, g = cell.gate(xp, f), cell.gate(xp, i), cell.activate(xp, g)
     c = f * c + i * g
     o = cell.gate(xp, o)
-    h = o * cell.activate(xp, c)
+    h = o * cell.activate(xp, _normalised(xp, c, w.gain_c, w.bias_c) if cell.layer_norm else c)
     h = h if w.weight_hr is None else xp.linear(h, w.weight_hr)
     return {"input": i, "forget": f, "candidate": g, "output": o, "cell": c, "state": h}
 
@@ -142,9 +160,9 @@ SPECS = {
         "GRU",
         _gru,
         gates=("reset", "update", "candidate"),
-        parameters=_AFFINE,
-        variants={"gru": {}, "gru-before": {"reset_after": False}},
-        options=("reset_after", "gate_activation"),
+        parameters=(*_AFFINE, "gain_ih", "gain_hh"),
+        variants={"gru": {}, "gru-before": {"reset_after": False}, "gru-ln": {"layer_norm": True}},
+        options=("reset_after", "gate_activation", "layer_norm"),
         keep_gate="update",
         write_gates=("update",),
     ),
@@ -152,10 +170,10 @@ SPECS = {
         "LSTM",
         _lstm,
         gates=("input", "forget", "candidate", "output"),
-        parameters=(*_AFFINE, "weight_hr"),
-        variants={"lstm": {}},
+        parameters=(*_AFFINE, "weight_hr", "gain_ih", "gain_hh", "gain_c", "bias_c"),
+        variants={"lstm": {}, "lstm-ln": {"layer_norm": True}},
         states=("h", "c"),
-        options=("gate_activation",),
+        options=("gate_activation", "layer_norm"),
         keep_gate="forget",
         write_gates=("forget", "input"),
     ),

@@ -22,6 +22,10 @@ class Weights(NamedTuple):
     bias_ih: Array | None = None
     bias_hh: Array | None = None
     weight_hr: Array | None = None
+    gain_ih: Array | None = None
+    gain_hh: Array | None = None
+    gain_c: Array | None = None
+    bias_c: Array | None = None
 
 
 Stack = Sequence[Sequence[Weights]]  # [layer][direction]

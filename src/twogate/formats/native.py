@@ -21,8 +21,7 @@ from twogate.core.stages import STAGE_CLASSES, Stage
 from twogate.core.time_stages import Recurrence
 from twogate.errors import FileError
 
-FORMAT_VERSION = 2  # the newest, which only graphs need
-_CHAIN_VERSION = 1  # of layers and tasks too
+FORMAT_VERSION = 2  # the newest, for graphs and for cells that are not classic
 METADATA_KEY = "twogate"
 
 Json = dict[str, Any]
@@ -63,7 +62,7 @@ def from_bytes(content: bytes) -> Stored:
 def describe(model: Stored) -> tuple[str, Tensors]:
     """The model as JSON and named arrays."""
     tensors: Tensors = {}
-    description: Json = {"format_version": _CHAIN_VERSION}
+    description: Json = {"format_version": version_of(model)}
     if isinstance(model, Recurrent):
         description |= {"type": "layer", "cell": _store_layer(model, "", tensors)}
     elif isinstance(model, Chain):
@@ -76,6 +75,11 @@ def describe(model: Stored) -> tuple[str, Tensors]:
         description |= {"type": "task", "task": model.task, "chains": chains}
         description["settings"] = model.settings
     return json.dumps(description, allow_nan=False), tensors
+
+
+def version_of(model: Stored) -> int:
+    """The oldest that can hold the model."""
+    return 1 if all(cell_of(layer).is_classic for layer in named_layers(model).values()) else 2
 
 
 def named_layers(model: Stored) -> dict[str, Recurrent]:
@@ -106,11 +110,10 @@ def read_with(path: StrPath, build: Callable[[Json, Tensors], _Read]) -> _Read:
                     "Use twogate.read_layers to get its recurrent layers."
                 )
             description = json.loads(text)
-            newest = FORMAT_VERSION if description.get("type") == "graph" else _CHAIN_VERSION
-            if description["format_version"] > newest:
+            if description["format_version"] > FORMAT_VERSION:
                 raise FileError(
                     f"{path} has format version {description['format_version']}; this release "
-                    f"reads up to {newest} for its kind of model. Upgrade twogate."
+                    f"reads up to {FORMAT_VERSION}. Upgrade twogate."
                 )
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
@@ -135,7 +138,10 @@ def read_with(path: StrPath, build: Callable[[Json, Tensors], _Read]) -> _Read:
 def _store_layer(layer: Recurrent, prefix: str, tensors: Tensors) -> Json:
     # The tensors are exactly the state dict, so other tools can load them as one.
     tensors.update({prefix + name: array for name, array in layer.state_dict().items()})
-    return asdict(cell_of(layer))
+    settings = asdict(cell_of(layer))
+    if cell_of(layer).is_classic:
+        del settings["layer_norm"]  # which version 1 lacks
+    return settings
 
 
 def _store_stages(stages: Sequence[Stage], prefix: str, tensors: Tensors) -> list[Json]:
@@ -204,7 +210,7 @@ def _check_fields(owner: type[Cell | Stage], settings: Json, name: str) -> None:
 
 
 def _restore_layer(settings: Json, tensors: Tensors) -> Recurrent:
-    _check_fields(Cell, settings, "a cell")
+    _check_fields(Cell, {"layer_norm": False} | settings, "a cell")
     cell = Cell(**settings)
     if DESCRIPTION_KEY in tensors and Cell.from_array(tensors.pop(DESCRIPTION_KEY)) != cell:
         raise ValueError(f"{DESCRIPTION_KEY} contradicts the metadata")

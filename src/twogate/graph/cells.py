@@ -73,9 +73,8 @@ def _run(cell: Cell, directions: Sequence[_Direction]) -> list[list[Tensor]]:
     """Each direction's y and final states. Tensors here lead with an axis of D packs of them."""
     first, count = directions[0], len(directions)
     units = len(first.weights.weight_ih) // len(cell.gates)
-    share = max(
-        n for n in range(1, count + 1) if not count % n and (n == 1 or n * units <= _VECTOR)
-    )
+    most = 1 if cell.layer_norm else max(_VECTOR // units, 1)  # a norm would mix a pack's units
+    share = max(n for n in range(1, most + 1) if not count % n)
     packs = [directions[at : at + share] for at in range(0, count, share)]
     weights = _packed([[d.weights for d in pack] for pack in packs], len(cell.gates))
     x = moves.stack([moves.concat([d.x for d in pack], -1) for pack in packs])
@@ -182,6 +181,11 @@ class _GraphOps:
 
     def relu(self, x: _Value) -> _Value:
         return _Value(nn.relu(x.tensor))
+
+    def standardise(self, x: _Value, epsilon: float) -> _Value:
+        centred = _pointwise("subtract", x, ops.mean(x.tensor, -1, keepdims=True))
+        variance = _Value(ops.mean((centred * centred).tensor, -1, keepdims=True))
+        return centred * _pointwise("divide", 1, _pointwise("sqrt", variance + epsilon))
 
 
 _OPS = _GraphOps()

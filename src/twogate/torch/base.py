@@ -44,7 +44,7 @@ class Recurrent(nn.Module):
     """Mixed in ahead of a torch.nn class. The defaults serve modules that `accelerate` made."""
 
     _cell: Cell
-    _names: tuple[str, ...]  # of one direction's parameters
+    _weight_names: tuple[str, ...]  # of one direction's parameters
     _init_scheme = "torch"
     _keep_bias: float | None = None  # of the GRU's update gate or the LSTM's forget gate
     _recorders: Sequence[Recorder] = ()
@@ -92,13 +92,13 @@ class Recurrent(nn.Module):
     def _set_cell(self, cell: Cell) -> None:
         """All that a module needs beyond what torch.nn's constructor gives it."""
         self._cell = cell
-        self._names = self._parameter_names()
+        self._weight_names = self._parameter_names()
         # torch.fx keeps a module whole if this starts with "torch.nn". Pickle reads the class's.
         self.__module__ = "torch.nn"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._names = self._parameter_names()  # older pickles lack them
+        self._weight_names = self._parameter_names()  # older pickles lack them
 
     def _current_cell(self) -> Cell:
         return self._cell

@@ -20,6 +20,12 @@ class _Step(Recurrent):
         shapes = Sizes(self.input_size, self.hidden_size, bias=self.bias).shapes(self._cell)
         return {name.removesuffix("_l0"): shape for name, shape in shapes}
 
+    def _make_parameters(self) -> None:
+        super()._make_parameters()
+        for name in self._weight_names:
+            if not hasattr(self, name):
+                self.register_parameter(name, None)  # as torch.nn's cells keep an absent bias
+
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """Return the next state, from `input` (batch, features) or (features,)."""
         cell = self._current_cell()
@@ -36,7 +42,7 @@ class _Step(Recurrent):
         if not batched:
             input, state = input.unsqueeze(0), [part.unsqueeze(0) for part in state]
         # torch.nn lets either bias be removed on its own.
-        named = {name: w for name in self._names if (w := getattr(self, name)) is not None}
+        named = {name: w for name in self._weight_names if (w := getattr(self, name)) is not None}
         weights = list(named.values())
         call = Call(cell, tuple(named), input, state, weights, input.shape[0])
         checks.check_sizes(call, self.input_size, RuntimeError)
@@ -66,10 +72,11 @@ class GRUCell(Gated, _Step, nn.GRUCell):
         activation: str = "tanh",
         gate_activation: str = "sigmoid",
         gate_slope: float | None = None,
+        layer_norm: bool = False,
         update_bias: float | None = None,
         init: str = "torch",
     ) -> None:
-        cell = Cell("gru", reset_after, activation, gate_activation, gate_slope)
+        cell = Cell("gru", reset_after, activation, gate_activation, gate_slope, False, layer_norm)
         super().__init__(input_size, hidden_size, bias, device, dtype)
         self._configure(cell, init, update_bias)
 
@@ -92,10 +99,11 @@ class LSTMCell(Gated, _Step, nn.LSTMCell):
         activation: str = "tanh",
         gate_activation: str = "sigmoid",
         gate_slope: float | None = None,
+        layer_norm: bool = False,
         forget_bias: float | None = None,
         init: str = "torch",
     ) -> None:
-        cell = Cell("lstm", True, activation, gate_activation, gate_slope)
+        cell = Cell("lstm", True, activation, gate_activation, gate_slope, False, layer_norm)
         super().__init__(input_size, hidden_size, bias, device, dtype)
         self._configure(cell, init, forget_bias)
 

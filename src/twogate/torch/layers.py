@@ -32,7 +32,7 @@ class _Layer(Recurrent, nn.RNNBase):
 
     def _make_parameters(self) -> None:
         super()._make_parameters()
-        names, count = list(self._parameter_shapes()), len(self._names)
+        names, count = list(self._parameter_shapes()), len(self._weight_names)
         private.set_weight_names(self, [names[i : i + count] for i in range(0, len(names), count)])
 
     def flatten_parameters(self) -> None:
@@ -136,7 +136,7 @@ class _Layer(Recurrent, nn.RNNBase):
             weights = [getattr(self, name) for name in private.weight_names(self)]
         rates = (self.dropout, self.recurrent_dropout) if self.training else (0.0, 0.0)
         layout = (batch, self.num_layers, 2 if self.bidirectional else 1)
-        return Call(self._cell, self._names, x, state, weights, *layout, steps, *rates)
+        return Call(self._cell, self._weight_names, x, state, weights, *layout, steps, *rates)
 
     def _run_stack(self, call: Call, rows: Tensor | int | None) -> Sequence[Tensor]:
         steps = call.steps
@@ -161,7 +161,8 @@ class GRU(Gated, _Layer):
     `reset_after=False` applies the reset gate before the recurrent product. `activation` is
     "tanh", "relu" or "linear". `gate_activation` is "sigmoid" or "hard_sigmoid", which is
     clip(gate_slope * x + 0.5, 0, 1) with a slope of 1/6 unless given. `reverse` runs from the last
-    step to the first, with outputs aligned to the input.
+    step to the first, with outputs aligned to the input. `layer_norm` normalises both products,
+    as in twogate.GRU, with the parameters gain_ih_l0 and gain_hh_l0.
 
     `recurrent_dropout` drops units of the state where it enters the recurrent products, with one
     mask per sequence. `update_bias` is the update gate's initial bias: above zero, the layer starts
@@ -185,6 +186,7 @@ class GRU(Gated, _Layer):
         activation: str = "tanh",
         gate_activation: str = "sigmoid",
         gate_slope: float | None = None,
+        layer_norm: bool = False,
         reverse: bool = False,
         recurrent_dropout: float = 0.0,
         update_bias: float | None = None,
@@ -192,7 +194,9 @@ class GRU(Gated, _Layer):
         **refused: object,
     ) -> None:
         _refuse_projection(refused, "GRU")
-        cell = Cell("gru", reset_after, activation, gate_activation, gate_slope, reverse)
+        cell = Cell(
+            "gru", reset_after, activation, gate_activation, gate_slope, reverse, layer_norm
+        )
         layout = (num_layers, bias, batch_first, dropout, bidirectional)
         super().__init__("GRU", input_size, hidden_size, *layout, 0, device, dtype)
         self._configure_layer(cell, recurrent_dropout, init, update_bias)
@@ -228,12 +232,13 @@ class LSTM(Gated, _Layer):
         activation: str = "tanh",
         gate_activation: str = "sigmoid",
         gate_slope: float | None = None,
+        layer_norm: bool = False,
         reverse: bool = False,
         recurrent_dropout: float = 0.0,
         forget_bias: float | None = None,
         init: str = "torch",
     ) -> None:
-        cell = Cell("lstm", True, activation, gate_activation, gate_slope, reverse)
+        cell = Cell("lstm", True, activation, gate_activation, gate_slope, reverse, layer_norm)
         layout = (num_layers, bias, batch_first, dropout, bidirectional)
         super().__init__("LSTM", input_size, hidden_size, *layout, proj_size, device, dtype)
         self._configure_layer(cell, recurrent_dropout, init, forget_bias)

@@ -19,7 +19,7 @@ from twogate.torch import eager, kernels, onnx_node, portable, private
 from twogate.torch.call import explicit_state, needs_grad
 
 # Programs that were exported and saved name these, so they never change. What is newer rides in
-# `kind`, as further words: the names of one direction's parameters.
+# `kind`, as further words: "layer_norm" if it is set, and the names of one direction's parameters.
 _ARGUMENTS = (
     "Tensor x, Tensor[] state, Tensor[] weights, Tensor? lengths, Tensor? mask, Tensor? starts, "
     "Tensor? batch_sizes, Tensor? keep, str kind, bool reset_after, str activation, "
@@ -37,7 +37,7 @@ _library.define(
 
 def arguments(call: Call) -> tuple[Any, ...]:
     cell = call.cell
-    kind = " ".join([cell.kind, *call.names])
+    kind = " ".join([cell.kind, *["layer_norm"] * cell.layer_norm, *call.names])
     return (
         *(call.x, explicit_state(call), list(call.weights)),
         *(Steps() if call.steps is None else call.steps),
@@ -58,7 +58,8 @@ def _cell(
 ) -> tuple[Cell, tuple[str, ...]]:
     kind, *names = words.split()
     gate_activation = "sigmoid" if slope is None else "hard_sigmoid"
-    return Cell(kind, after, activation, gate_activation, slope, reverse), tuple(names)
+    cell = Cell(kind, after, activation, gate_activation, slope, reverse, "layer_norm" in names)
+    return cell, tuple(names[cell.layer_norm :])
 
 
 def _call(values: Sequence[Any]) -> Call:

@@ -36,6 +36,10 @@ class _TorchOps:
     def relu(self, x: Tensor) -> Tensor:
         return x.relu()
 
+    def standardise(self, x: Tensor, epsilon: float) -> Tensor:
+        centred = x - x.mean(-1, keepdim=True)
+        return centred * (centred.square().mean(-1, keepdim=True) + epsilon).rsqrt()
+
 
 OPS = _TorchOps()
 

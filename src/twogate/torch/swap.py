@@ -82,7 +82,7 @@ def _obstacles(module: nn.Module, original: type) -> set[str]:
         return {"forward"}
     classes = [kind for kind in original.__mro__ if kind not in base.__mro__]
     own = set(dir(module)) - set(dir(base)) | set(vars(module)).union(*map(vars, classes))
-    added = set(dir(_REPLACEMENTS[base])) - set(dir(base)) | {"_cell", "_names"}
+    added = set(dir(_REPLACEMENTS[base])) - set(dir(base)) | {"_cell", "_weight_names"}
     return own & (_DECISIVE | added)
 
 

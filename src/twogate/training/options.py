@@ -5,14 +5,20 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
-from twogate.core.layers import GRU, LSTM, RNN
-from twogate.core.recurrent import Recurrent
+from twogate.core.cell import Cell
+from twogate.core.recurrent import LAYER_CLASSES, Recurrent
+from twogate.core.specs import SPECS
 from twogate.errors import InputError
 
-CELLS = ("gru", "lstm", "rnn", "gru-before")  # the last applies the reset gate before the product
+CELLS = {
+    name: Cell(kind, **options)
+    for kind, spec in SPECS.items()
+    for name, options in spec.variants.items()
+}
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class TrainingOptions:
     device: str = "cpu"
 
     def __post_init__(self) -> None:
-        if self.cell not in CELLS:
+        if not isinstance(self.cell, str) or self.cell not in CELLS:
             raise InputError(f"--cell must be one of {', '.join(CELLS)}; got {self.cell!r}.")
         check_count("hidden", self.hidden, 1, 4096)
         check_count("layers", self.layers, 1, 16)
@@ -49,17 +55,12 @@ class TrainingOptions:
         self, input_size: int, rng: np.random.Generator, *, bidirectional: bool = False
     ) -> Recurrent:
         """Draw the initial weights of the recurrent stack that these options describe."""
-        sizes, seed = (input_size, self.hidden), int(rng.integers(2**63))
-        if self.cell.startswith("gru"):
-            return GRU(
-                *sizes,
-                num_layers=self.layers,
-                bidirectional=bidirectional,
-                reset_after=self.cell == "gru",
-                seed=seed,
-            )
-        kind = LSTM if self.cell == "lstm" else RNN
-        return kind(*sizes, num_layers=self.layers, bidirectional=bidirectional, seed=seed)
+        cell = CELLS[self.cell]
+        sizes = {"num_layers": self.layers, "bidirectional": bidirectional}
+        make: Any = LAYER_CLASSES[cell.kind]
+        seed = int(rng.integers(2**63))
+        layer: Recurrent = make(input_size, self.hidden, **sizes, **cell.options(), seed=seed)
+        return layer
 
 
 def check_count(option: str, value: object, least: int, most: int) -> None:

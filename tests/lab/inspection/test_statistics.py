@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import twogate as tg
-from tests.core.cases import cells
+from tests.core.cases import cells, drawn_arrays
 from tests.lab.inspection.built import lanes_of, latch, layers_of, normal
 from twogate.core import reference
 from twogate.core.branches import Sum
 from twogate.core.layers import build_layer, weights_of
 from twogate.core.stages import Dense, Embedding
 from twogate.core.time_stages import Flip, Recurrence
-from twogate.core.weights import Sizes, random_arrays
+from twogate.core.weights import Sizes
 from twogate.errors import InputError
 from twogate.lab.inspection import contrast, gradient, units
 from twogate.lab.problems import adding
@@ -29,7 +29,7 @@ def stacks(draw, layers=1):
     cell = draw(cells(reverse))
     projected = draw(st.sampled_from([0, 3])) if cell.kind == "lstm" else 0
     sizes = Sizes(2, 4, layers, directions, draw(st.booleans()), projected)
-    return build_layer(cell, random_arrays(cell, sizes, draw(st.integers(0, 99)), np.float64))
+    return build_layer(cell, drawn_arrays(cell, sizes, draw(st.integers(0, 99)), np.float64))
 
 
 @pytest.mark.parametrize("kind", [tg.GRU, tg.LSTM, tg.RNN])
@@ -106,7 +106,11 @@ def test_gradient_flow_equals_finite_differences(layer):
         def last_output(place, memory, cell=cell, weights=weights, planes=planes, times=times):
             h = c = memory
             if cell.kind == "lstm":
-                h = planes["output"][times[place]] * cell.activate(reference.OPS, c)
+                shown = c
+                if cell.layer_norm:
+                    shown = (c - c.mean()) / np.sqrt(c.var() + 1e-5) * weights.gain_c
+                    shown += 0 if weights.bias_c is None else weights.bias_c
+                h = planes["output"][times[place]] * cell.activate(reference.OPS, shown)
                 h = h if weights.weight_hr is None else weights.weight_hr @ h
             for t in times[place + 1 :]:
                 step = reference.step(cell, weights, x[0, t], h, c)
@@ -192,6 +196,7 @@ def test_a_held_layer_equals_a_loop_that_overwrites_those_units(layer):
         weights.weight_ih[chosen] = weights.weight_hh[chosen] = 0
         second[chosen] = logits - weights.bias_ih[chosen]
     h, c = passed_on(np.zeros(4)), np.zeros(4)
+    h *= not cell.layer_norm  # there, they are held from the first step's result on
     for t in range(7)[:: -1 if lane.backward else 1]:
         step = reference.step(cell, weights._replace(weight_hr=None), x[0, t], h, c)
         h, c = passed_on(step["state"]), step.get("cell")

@@ -12,6 +12,7 @@ from twogate.cli.race_report import print_race
 from twogate.cli.tasks import add_task_commands, command_with
 from twogate.lab.race import CELLS, PROBLEMS
 from twogate.tasks import defaults_of
+from twogate.training.options import CELLS as CELL_NAMES
 from twogate.training.options import TrainingOptions
 
 command = typer.Typer(
@@ -34,7 +35,7 @@ def _race_options(usual: TrainingOptions) -> Callable[..., None]:
             str,
             option(
                 "LIST",
-                "gru, lstm, rnn or gru-before, each with :UNITS, or with :match for the size "
+                f"Any of {', '.join(CELL_NAMES)}, each with :UNITS, or with :match for the size "
                 f"nearest in parameters to the first. Without either, {usual.hidden} units.",
             ),
         ] = CELLS,

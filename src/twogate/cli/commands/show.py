@@ -62,6 +62,8 @@ def _row(layer: dict[str, Any]) -> tuple[str, ...]:
     convention = [layer["convention"]]
     if layer["cell"] == "gru":
         convention.append("reset after" if layer["reset_after"] else "reset before")
+    if layer["layer_norm"]:
+        convention.append("layer norm")
     if layer["activation"] != "tanh":
         convention.append(layer["activation"])
     if layer["gate_slope"]:

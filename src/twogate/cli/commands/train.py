@@ -11,6 +11,7 @@ from twogate.cli.output import JsonFlag, print_json, results, showing_notes
 from twogate.cli.tasks import add_task_commands, module_of
 from twogate.tasks import defaults_of
 from twogate.training import launch
+from twogate.training.options import CELLS
 
 command = typer.Typer(help="Train a model on your own data.", no_args_is_help=True)
 
@@ -23,7 +24,7 @@ def _shared_options(task: str) -> Callable[..., None]:
             Path,
             typer.Option("--output", "-o", metavar="MODEL", help="The .safetensors file to write."),
         ],
-        cell: Annotated[str, option("NAME", "gru, lstm, rnn, or gru-before.")] = usual.cell,
+        cell: Annotated[str, option("NAME", f"One of {', '.join(CELLS)}.")] = usual.cell,
         hidden: Annotated[int, option("N", "Units in each layer.")] = usual.hidden,
         layers: Annotated[int, option("N", "Recurrent layers.")] = usual.layers,
         epochs: Annotated[int, option("N", "The most epochs to train.")] = usual.epochs,

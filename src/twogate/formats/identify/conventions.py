@@ -116,7 +116,7 @@ class Convention:
 
     def function(self) -> tuple[object, ...]:
         """Equal for conventions that differ in words alone, such as the order of summed biases."""
-        w_ih, w_hh, b_ih, b_hh, _ = self.weights()
+        w_ih, w_hh, b_ih, b_hh = self.weights()[:4]
         assert b_ih is not None
         assert b_hh is not None
         apart = self.cell.kind == "gru" and self.cell.reset_after

@@ -160,6 +160,14 @@ class TracedStep:
     def relu(self, x: Node) -> Node:
         return _elementwise(x, OPS.relu, lambda y: y > 0)
 
+    def standardise(self, x: Node, epsilon: float) -> Node:
+        def pullback(g: Array) -> Any:
+            y = OPS.standardise(x.value, epsilon)
+            centred = g - g.mean(-1, keepdims=True) - y * (g * y).mean(-1, keepdims=True)
+            return centred / np.sqrt(x.value.var(-1, keepdims=True) + epsilon)
+
+        return x.derive(lambda: OPS.standardise(x.value, epsilon), (x, pullback))
+
 
 def _unknown() -> Array:
     raise AssertionError("a step's derivative needs a value that its cell does not trace")

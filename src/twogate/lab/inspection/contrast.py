@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from twogate.core.arrays import Array
+from twogate.core.cell import Cell
 from twogate.core.layers import build_layer
 from twogate.core.specs import PARAMETERS
 from twogate.core.weights import Weights
@@ -15,6 +16,7 @@ from twogate.lab.inspection.subjects import Altered, Lane, significant
 from twogate.lab.inspection.units import Moments, still_units
 
 CONTROLS = 19  # so that units of no special weight beat them all one time in 20
+_SATURATING = 1e30  # a gate's input
 _MARGIN = 1.25  # over the median of the controls, below which winning means little
 
 
@@ -116,6 +118,27 @@ def _with_biases(weights: Weights, names: tuple[str, ...], units: int) -> Weight
     return weights._replace(**zeros)
 
 
+def _with_constant_units(cell: Cell, weights: Weights, units: list[int], means: Array) -> Weights:
+    """Normalised weights in which gains of zero and the biases make these units give their means.
+
+    No bias can stand for a column there, since it is added after the normalisation.
+    """
+    arrays = {name: a.copy() for name, a in weights._asdict().items() if a is not None}
+    before = np.arctanh(means.clip(-1 + 1e-7, 1 - 1e-7)) if cell.activation == "tanh" else means
+    inputs: dict[str, Any] = {"update": -_SATURATING, "candidate": before}
+    if "gain_c" in arrays:
+        inputs, arrays["gain_c"][units], arrays["bias_c"][units] = (
+            {"output": _SATURATING},
+            0,
+            before,
+        )
+    for gate, value in inputs.items():
+        rows = np.add(units, cell.gates.index(gate) * len(weights.weight_ih) // len(cell.gates))
+        arrays["gain_ih"][rows] = arrays["gain_hh"][rows] = arrays["bias_hh"][rows] = 0
+        arrays["bias_ih"][rows] = value
+    return Weights(**arrays)
+
+
 def held(lane: Lane, moments: dict[str, Moments], units: list[int]) -> Altered:
     """The layer in which these units pass on their means, to the next step and to the next stage.
 
@@ -133,6 +156,9 @@ def held(lane: Lane, moments: dict[str, Moments], units: list[int]) -> Altered:
     )
     means, others = np.zeros(lane.units, dtype), np.ones(lane.units, dtype)
     means[units], others[units] = moments["unit"].mean[units], 0
+    if lane.cell.layer_norm:
+        directions[direction] = _with_constant_units(lane.cell, own, units, means[units])
+        return Altered(depth, build_layer(lane.cell, [directions]), factor, offset)
     if own.weight_hr is None:
         factor[direction], offset[direction] = others, means
     else:

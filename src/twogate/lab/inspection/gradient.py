@@ -51,7 +51,8 @@ def flow(lane: Lane, rows: Array) -> Flow:
         weights = Weights(
             **{n: a.astype(float) for n, a in weights._asdict().items() if a is not None}
         )
-    elif size != lane.units or not lane.cell.is_classic:  # unknown weights may lie on the path
+    elif size != lane.units or (lane.cell.layer_norm and lane.cell.state_count > 1):
+        # A projection or a gain that is not known lies between the cell and the output.
         return Flow(times, None, None, True)
 
     def shares(logs: list[Array]) -> Array:

@@ -1,6 +1,7 @@
 """Statistics of each unit, over the real steps alone."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +47,9 @@ def _chunks(lane: Lane, name: str) -> Iterator[tuple[tuple[Array, Array], Array]
         if name == "unit":  # an LSTM's output before its projection
             now = {name: plane[at] for name, plane in lane.planes.items() if name != "state"}
             weights = (lane.weights or NO_WEIGHTS)._replace(weight_hr=None)
-            with TracedStep(lane.cell, weights, now, {**now, "state": now["cell"]}) as step:
+            # Without its gains, a normalised cell is measured as a plain one.
+            cell = lane.cell if lane.weights else replace(lane.cell, layer_norm=False)
+            with TracedStep(cell, weights, now, {**now, "state": now["cell"]}) as step:
                 yield at, step.results["state"].value
         else:
             yield at, lane.planes[name][at]
