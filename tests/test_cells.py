@@ -20,6 +20,7 @@ from twogate.errors import ConversionError, InputError
 from twogate.training.options import CELLS, TrainingOptions
 
 NEW_CELLS = [Cell("gru", layer_norm=True), Cell("lstm", layer_norm=True)]
+NEW_CELLS += [Cell("mingru"), Cell("mingru", activation="positive")]
 pytestmark = pytest.mark.parametrize("cell", NEW_CELLS, ids=str)
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
@@ -152,7 +153,6 @@ def test_it_is_inspected_with_ablations(cell, tmp_path):
 
 
 def test_it_trains_by_name(cell):
-    if not (names := [n for n, own in CELLS.items() if own == cell]):
-        pytest.skip("it has no name of its own")
-    layer = TrainingOptions(names[0], hidden=6).new_layer(5, np.random.default_rng(0))
+    (name,) = [name for name, own in CELLS.items() if own == cell]
+    layer = TrainingOptions(name, hidden=6).new_layer(5, np.random.default_rng(0))
     assert layer.parameter_count() == layer_of(cell).parameter_count()

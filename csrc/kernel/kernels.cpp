@@ -3,6 +3,7 @@
 #include "kernel/cells/gru.h"
 #include "kernel/cells/layer_norm.h"
 #include "kernel/cells/lstm.h"
+#include "kernel/cells/min_gru.h"
 #include "kernel/cells/rnn.h"
 #include "kernel/forward.h"
 
@@ -26,8 +27,8 @@ struct CellList {
   }
 };
 
-using Cells =
-    CellList<GruResetAfter, GruResetBefore, Lstm<false>, Rnn, LayerNormGru, LayerNormLstm>;
+using Cells = CellList<GruResetAfter, GruResetBefore, Lstm<false>, Rnn, LayerNormGru, LayerNormLstm,
+                       MinGru<false>, MinGru<true>>;
 
 std::size_t pack_any(const Layer& layer, void* packed) {
   std::size_t bytes = 0;

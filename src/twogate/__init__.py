@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from twogate import _pickles  # noqa: F401  (first, so that it sees the other modules imported)
 from twogate.core.chain import Chain
 from twogate.core.engine import set_num_threads
-from twogate.core.layers import GRU, LSTM, RNN
+from twogate.core.layers import GRU, LSTM, RNN, MinGRU
 from twogate.errors import TwogateError
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ __all__ = [
     "RNN",
     "Chain",
     "Graph",
+    "MinGRU",
     "TwogateError",
     "compile",
     "from_flax",

@@ -16,6 +16,9 @@ SIZES = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 33, 48, 50,
 
 @st.composite
 def cells(draw, reverse=False):
+    if draw(st.integers(0, 4)) == 4:
+        activation = draw(st.sampled_from(["linear", "positive"]))
+        return Cell("mingru", activation=activation, reverse=reverse)
     kind, reset_after = draw(
         st.sampled_from([("gru", True), ("gru", False), ("lstm", True), ("rnn", True)])
     )
@@ -135,6 +138,10 @@ def torch_step(cell, weights, x, h, c, keep):
     """The equations, written apart from the product's."""
     w_ih, w_hh, b_ih, b_hh, w_hr, gain_ih, gain_hh, gain_c, b_c = weights
     linear = torch.nn.functional.linear
+    if cell.kind == "mingru":
+        z, n = linear(x, w_ih, b_ih).chunk(2, 1)
+        n = torch.where(n >= 0, n + 0.5, n.sigmoid()) if cell.activation == "positive" else n
+        return torch.lerp(n, h, z.sigmoid()), c
     act = {"tanh": torch.tanh, "relu": torch.relu, "linear": torch.clone}[cell.activation]
 
     def gate(v):

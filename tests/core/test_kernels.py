@@ -15,6 +15,7 @@ from twogate.core.weights import Sizes
 
 CELLS = [Cell("gru"), Cell("gru", reset_after=False), Cell("lstm"), Cell("rnn")]
 CELLS += [Cell("gru", layer_norm=True), Cell("lstm", layer_norm=True)]
+CELLS += [Cell("mingru"), Cell("mingru", activation="positive")]
 each_cell = pytest.mark.parametrize("cell", CELLS, ids=lambda cell: cell.kernel[0])
 ALL_EXTRAS = ("lengths", "mask", "starts", "dropout")
 
@@ -185,6 +186,7 @@ def test_the_bindings_refuse_what_would_overrun_memory(mistake):
     [
         ("elman", {"weight_ih": (5, 3), "weight_hh": (5, 5)}),
         ("rnn", {"weight_ih": (5, 3)}),
+        ("mingru_linear", {"weight_ih": (10, 3), "weight_hh": (10, 5)}),
         ("gru_layer_norm", {"weight_ih": (15, 3), "weight_hh": (15, 5), "gain_ih": (15,)}),
         ("gru", {"weight_ih": (15, 3), "weight_hh": (15, 5), "gain_ih": (15,)}),
         ("rnn", {"weight_ih": (5, 3), "weight_hh": (5, 5), "weight_hr": (5, 5)}),

@@ -48,6 +48,7 @@ struct CellCase {
 inline const CellCase all_cells[] = {
     {"gru", 3, 1}, {"gru_reset_before", 3, 1}, {"lstm", 4, 2}, {"rnn", 1, 1},
     {"gru_layer_norm", 3, 1}, {"lstm_layer_norm", 4, 2},
+    {"mingru_linear", 2, 1}, {"mingru_positive", 2, 1},
 };
 
 struct Case {
@@ -68,7 +69,7 @@ struct Case {
     const bool bias = random.chance(0.7);
     Index counts[parameter_count] = {};
     counts[weight_ih] = units * layer.input, counts[bias_ih] = bias * units;
-    counts[weight_hh] = units * layer.output, counts[bias_hh] = bias * units;
+    if (!cell.is("mingru")) counts[weight_hh] = units * layer.output, counts[bias_hh] = bias * units;
     counts[weight_hr] = layer.projected * layer.output * layer.hidden;
     if (cell.layer_norm()) counts[gain_ih] = counts[gain_hh] = units;
     if (cell.layer_norm() && states() == 2)
@@ -103,6 +104,7 @@ struct Case {
     cell = all_cells[random.below(std::size(all_cells))];
     layer.activation = random.chance(0.5) ? Activation::tanh : Activation(random.below(3));
     layer.gate_slope = cell.is("rnn") ? 0 : random.among({0.0, 0.0, 0.25, 0.875});
+    if (cell.is("mingru")) layer.activation = Activation::linear, layer.gate_slope = 0;
     layer.directions = 1 + random.chance(0.4);
     layer.reverse = layer.directions == 1 && random.chance(0.3);
     layer.projected = cell.is("lstm") && random.chance(0.3);

@@ -74,7 +74,13 @@ struct Reference {
     const Values a = affine(w[weight_ih], w[gain_ih], w[bias_ih], x), kept = times(h, keep);
     const Values b = affine(w[weight_hh], w[gain_hh], w[bias_hh], kept);
     const auto sum = [&](int plane, Index j) { return a[plane * H + j] + b[plane * H + j]; };
-    if (call.cell.is("rnn")) {
+    if (call.cell.is("mingru")) {
+      for (Index j = 0; j < H; ++j) {
+        Dual n = a[H + j];
+        if (call.cell.is("mingru_positive")) n = ramp(0 - n).value > 0 ? gate(n) : n + 0.5;
+        h[j] = gate(a[j]) * h[j] + (1 - gate(a[j])) * n;
+      }
+    } else if (call.cell.is("rnn")) {
       for (Index j = 0; j < H; ++j) h[j] = act(sum(0, j));
     } else if (call.cell.is("lstm")) {
       h.resize(H);

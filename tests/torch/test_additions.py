@@ -27,6 +27,7 @@ from twogate.core.weights import parse_arrays
 from twogate.torch.base import cell_of
 
 ALL_CELLS = [(kind, {}) for kind in KINDS] + [("LSTM", {"proj_size": 2}), *VARIANTS]
+ALL_CELLS += [("MinGRU", {}), ("MinGRU", {"activation": "positive", "bias": False})]
 native = pytest.mark.usefixtures("native_only")
 
 
@@ -36,6 +37,7 @@ def test_the_kernels_and_the_portable_path_agree_on_every_option(cell, data):
     kind, options = cell
     direction = data.draw(st.sampled_from([{}, {"reverse": True}, {"bidirectional": True}]))
     layers, rate = data.draw(st.integers(1, 2)), data.draw(st.sampled_from([0, 0.4]))
+    rate *= kind != "MinGRU"
     torch.manual_seed(data.draw(st.integers(0, 99)))
     layer = getattr(tt, kind)(3, 5, layers, recurrent_dropout=rate, **options, **direction).double()
     x, state = randn(7, 4, 3), random_state(layer, 4)

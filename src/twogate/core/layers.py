@@ -196,6 +196,36 @@ class RNN(Recurrent):
         self._create(cell, sizes, seed, dtype)
 
 
+class MinGRU(Recurrent):
+    """The minimal GRU of Feng et al. 2024, whose gate and candidate do not see the state.
+
+        z, n = split(W_ih x + b_ih)
+        h'   = sigmoid(z) * h + (1 - sigmoid(z)) * activation(n)
+
+    `activation` is "linear" or "positive", which is n + 0.5 from zero up and sigmoid(n) below. The
+    paper's gate is the share written, so its rows of W_ih and b_ih are ours negated.
+    """
+
+    _kind = "mingru"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        *,
+        num_layers: int = 1,
+        bidirectional: bool = False,
+        bias: bool = True,
+        reverse: bool = False,
+        activation: str = "linear",
+        seed: int | None = 0,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        cell = Cell("mingru", activation=activation, reverse=reverse)
+        sizes = _sizes(input_size, hidden_size, num_layers, bidirectional, bias)
+        self._create(cell, sizes, seed, dtype)
+
+
 def build_layer(cell: Cell, weights: Stack | Mapping[str, ArrayLike]) -> Recurrent:
     """The layer for any cell, from weights as [layer][direction] or under PyTorch's names."""
     named = weights if isinstance(weights, Mapping) else named_arrays(weights)

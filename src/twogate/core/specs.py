@@ -153,6 +153,17 @@ def _rnn(
     return {"candidate": n, "state": n}
 
 
+def _min_gru(
+    xp: Ops, cell: Options, w: Any, from_x: Value, state: Sequence[Value], fed: Value
+) -> Results:
+    (h,) = state
+    z, n = xp.split(from_x, [h.shape[-1]] * 2)
+    z = xp.sigmoid(z)
+    if cell.activation == "positive":
+        n = xp.where(n < 0, xp.sigmoid(n), n + 0.5)
+    return {"update": z, "candidate": n, "state": (1 - z) * n + z * h}
+
+
 _AFFINE = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 SPECS = {
@@ -178,4 +189,15 @@ SPECS = {
         write_gates=("forget", "input"),
     ),
     "rnn": Spec("RNN", _rnn, gates=("candidate",), parameters=_AFFINE, variants={"rnn": {}}),
+    "mingru": Spec(
+        "MinGRU",
+        _min_gru,
+        gates=("update", "candidate"),
+        parameters=("weight_ih", "bias_ih"),
+        variants={"mingru": {}, "mingru-positive": {"activation": "positive"}},
+        activations=("linear", "positive"),
+        keep_gate="update",
+        write_gates=("update",),
+        kernel=lambda cell: (f"mingru_{cell.activation}", "linear"),
+    ),
 }

@@ -280,3 +280,35 @@ class RNN(_Layer):
         super().__init__(mode, input_size, hidden_size, *layout, 0, device, dtype)
         self.nonlinearity = cell.activation
         self._configure_layer(cell, recurrent_dropout, init)
+
+
+class MinGRU(_Layer):
+    """twogate.MinGRU as a module, with the arguments and the call of our GRU.
+
+    Its parameters are weight_ih_l0 and bias_ih_l0. Without a recurrent product, it has no
+    `recurrent_dropout` other than 0.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        activation: str = "linear",
+        reverse: bool = False,
+        recurrent_dropout: float = 0.0,
+        update_bias: float | None = None,
+        init: str = "torch",
+    ) -> None:
+        cell = Cell("mingru", activation=activation, reverse=reverse)
+        layout = (num_layers, bias, batch_first, dropout, bidirectional)
+        super().__init__("RNN_TANH", input_size, hidden_size, *layout, 0, device, dtype)
+        self.mode = "MinGRU"
+        self._configure_layer(cell, recurrent_dropout, init, update_bias)
