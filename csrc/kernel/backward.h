@@ -77,7 +77,7 @@ struct BackwardWorker {
 
     for (Index i = 0; i < walk.row_count; ++i) {
       const Row& row = walk.rows[i];
-      if (walk.descending && walk.opens_with_start(row)) cut_off(i);
+      if (walk.descending && walk.begins_with_reset(row)) cut_off(i);
       for (int part = 0; part < Cell::states; ++part) {
         const Array& to = call.dinitial[part];
         if (to.data)
@@ -184,7 +184,7 @@ void backward(const Layer& layer, const Backward& call) {
       for (int which = 0; which < count; ++which) {
         const GradientSum<T>& sum = sums[(task - slice + share) * count + which];
         const Index outputs = sum.total.outputs;
-        sum.deliver(outputs * slice / shares, outputs * (slice + 1) / shares, share == 0);
+        sum.reduce_into_total(outputs * slice / shares, outputs * (slice + 1) / shares, !share);
       }
     }
   });

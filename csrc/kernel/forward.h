@@ -40,7 +40,7 @@ struct ForwardWorker {
     const Array y = features_from<T>(call.y, direction * layer.output);
     for (Index i = 0; i < walk.row_count; ++i) {
       const Row& row = walk.rows[i];
-      const bool cut_off = !walk.descending && walk.opens_with_start(row);
+      const bool cut_off = !walk.descending && walk.begins_with_reset(row);
       for (int part = 0; part < Cell::states; ++part) {
         const Array initial = cut_off ? Array{} : call.initial[part];
         read_row(state[part][i], initial, direction, row.index, size_of(layer, part));

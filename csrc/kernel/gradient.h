@@ -49,7 +49,7 @@ struct GradientSum {
   }
 
   // Puts outputs [begin, end) of this share into the total: the first share sets, the others add.
-  void deliver(Index begin, Index end, bool first_share) const {
+  void reduce_into_total(Index begin, Index end, bool first_share) const {
     const Index inputs = total.inputs;
     for (Index i = begin; total.bias && i < end; ++i)
       total.bias[i] = (first_share ? 0 : total.bias[i]) + (empty ? 0 : bias[i]);

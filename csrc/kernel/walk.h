@@ -47,7 +47,7 @@ struct Walk {
                     bool from_the_end) {
     steps = all;
     descending = from_the_end;
-    unfinished = row_count = deal_rows(schedule, sorted, steps.batch, group, rows);
+    unfinished = row_count = assign_rows(schedule, sorted, steps.batch, group, rows);
     ticks_done = 0;
     for (Index i = 0; i < row_count; ++i) cursors[i] = descending ? length(rows[i].index) : -1;
   }
@@ -77,7 +77,7 @@ struct Walk {
   }
 
   // Whether an episode starts at or before a row's first real step, cutting off the initial state.
-  bool opens_with_start(const Row& row) const {
+  bool begins_with_reset(const Row& row) const {
     for (Index t = 0; steps.starts.data && row.steps && t < steps.time; ++t) {
       if (flag(steps.starts, t, row.index)) return true;
       if (!masked(steps, t, row.index)) break;

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "python/unlocked.h"
+#include "python/gil.h"
 
 namespace twogate::python {
 
@@ -52,10 +52,10 @@ nb::object Compiled::step(nb::tuple given) {
     else result = nb::steal(y);
   }
 
-  std::optional<Unlocked> unlocked;
-  if (unlock_) unlocked.emplace();
+  std::optional<GilRelease> released;
+  if (unlock_) released.emplace();
   run_(work_.data(), state_.data(), arrays, 1);
-  unlocked.reset();
+  released.reset();
   return result;
 }
 

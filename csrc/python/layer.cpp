@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "python/unlocked.h"
+#include "python/gil.h"
 #include "runtime/memory.h"
 
 namespace twogate::python {
@@ -184,7 +184,7 @@ void LayerObject::forward(const Input& x, const Output& y, nb::handle initial, n
   call.dropout = arguments.optional_state(dropout, "dropout", 0);
   call.threads = threads_of(threads, parallel_for);
   expect_writes(y), expect_writes(record);
-  const Unlocked unlocked;
+  const GilRelease released;
   kernels.forward(layer, call);
 }
 
@@ -210,7 +210,7 @@ void LayerObject::backward(const Input& x, const Input& tape, const Input& dy, n
   call.dropout = arguments.optional_state(dropout, "dropout", 0);
   call.threads = threads_of(threads, parallel_for);
   expect_writes(dx);
-  const Unlocked unlocked;
+  const GilRelease released;
   kernels.backward(layer, call);
 }
 

@@ -7,12 +7,13 @@
 #include <algorithm>
 #include <optional>
 
-#include "python/unlocked.h"
+#include "python/gil.h"
 
 namespace twogate::python {
 namespace {
 
-constexpr Index least_weights_to_unlock = 1 << 16;  // below this, the step is over in microseconds
+// Below this, the step is over in microseconds.
+constexpr Index least_weights_to_release_gil = 1 << 16;
 
 }  // namespace
 
@@ -57,9 +58,9 @@ nb::object Stepper::step(nb::handle given, int threads) {
   call.x = {PyArray_DATA(x), 0, PyArray_STRIDE(x, 0) / size, PyArray_STRIDE(x, last) / size};
   call.y = {PyArray_DATA(reinterpret_cast<PyArrayObject*>(y.ptr())), 0, first.output, 1};
   call.threads.count = std::max(threads, 1);
-  std::optional<Unlocked> unlocked;
-  if (batch_ * first.hidden * (first.input + first.output) >= least_weights_to_unlock)
-    unlocked.emplace();
+  std::optional<GilRelease> released;
+  if (batch_ * first.hidden * (first.input + first.output) >= least_weights_to_release_gil)
+    released.emplace();
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     for (int part = 0; part < layers_[i].states(); ++part) {
       Array state = state_rows_[part];
@@ -69,7 +70,7 @@ nb::object Stepper::step(nb::handle given, int threads) {
     layers_[i].kernels.forward(layers_[i].layer, call);
     call.x = call.y;
   }
-  unlocked.reset();
+  released.reset();
   return y;
 }
 

@@ -55,12 +55,13 @@ void sort_rows(const Steps& steps, Row* rows) {
   });
 }
 
-// Dealing back and forth gives every group about the same number of steps.
-Index deal_rows(const Schedule& schedule, const Row* sorted, Index batch, Index group, Row* rows) {
+// Assigning in serpentine order gives every group about the same number of steps.
+Index assign_rows(const Schedule& schedule, const Row* sorted, Index batch, Index group,
+                  Row* rows) {
   Index count = 0;
   for (Index round = 0; round * schedule.groups * schedule.run < batch; ++round) {
-    const Index seat = round % 2 ? schedule.groups - 1 - group : group;
-    const Index first = (round * schedule.groups + seat) * schedule.run;
+    const Index slot = round % 2 ? schedule.groups - 1 - group : group;
+    const Index first = (round * schedule.groups + slot) * schedule.run;
     for (Index i = first; i < std::min(first + schedule.run, batch); ++i) rows[count++] = sorted[i];
   }
   return count;

@@ -14,7 +14,7 @@ struct Schedule {
   Index steps;       // real ones, over all rows
   Index groups;      // per direction
   Index group_rows;  // the most in a group
-  Index run;         // rows are dealt to the groups in runs of this many
+  Index run;         // rows are assigned to the groups in runs of this many
   Index shares;      // threads per direction
   int workers;
 };
@@ -28,6 +28,6 @@ Schedule plan_schedule(const Steps& steps, int directions, int threads, Index st
 void sort_rows(const Steps& steps, Row* rows);
 
 // Copies a group's rows from the sorted ones, still longest first, and returns their number.
-Index deal_rows(const Schedule& schedule, const Row* sorted, Index batch, Index group, Row* rows);
+Index assign_rows(const Schedule& schedule, const Row* sorted, Index batch, Index group, Row* rows);
 
 }  // namespace twogate

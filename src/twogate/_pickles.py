@@ -14,6 +14,8 @@ from typing import Any
 
 # The name in released pickles, and today's. Both are relative to the package.
 MOVED: dict[str, str] = {
+    "core.stages.Form": "core.stages.SignalShape",
+    "core.trace.Origin": "core.trace.TracedCall",
     "data.encoding.Category": "data.series.features.CategoricalFeature",
     "data.encoding.Encoding": "data.series.features.FeatureEncoding",
     "data.encoding.Measurement": "data.series.features.NumericFeature",

@@ -69,7 +69,8 @@ struct Case {
     const bool bias = random.chance(0.7);
     Index counts[parameter_count] = {};
     counts[weight_ih] = units * layer.input, counts[bias_ih] = bias * units;
-    if (!cell.is("mingru")) counts[weight_hh] = units * layer.output, counts[bias_hh] = bias * units;
+    if (!cell.is("mingru"))
+      counts[weight_hh] = units * layer.output, counts[bias_hh] = bias * units;
     counts[weight_hr] = layer.projected * layer.output * layer.hidden;
     if (cell.layer_norm()) counts[gain_ih] = counts[gain_hh] = units;
     if (cell.layer_norm() && states() == 2)
@@ -114,7 +115,7 @@ struct Case {
       time = random.among<Index>({0, 1, 1, 2, 3, 5, 12, 19, 70, 140});
       batch = random.among<Index>({0, 1, 1, 2, 3, 4, 5, 7, 9, 18, 35, 70, 150});
       // Normalising a few values magnifies their rounding errors without bound.
-    } while (time * batch * gates() * layer.hidden * (layer.input + layer.output + 16) > 4'000'000 ||
+    } while (time * batch * gates() * layer.hidden * (layer.input + layer.output + 16) > 4e6 ||
              (cell.layer_norm() && std::min({layer.input, layer.hidden, layer.output}) < 5));
   }
 

@@ -37,7 +37,8 @@ struct Reference {
   static Values normalised(Values v, const Values& gain, const Values& bias) {
     Dual mean, variance = 1e-5;
     for (const Dual& each : v) mean = mean + each * (1.0 / v.size());
-    for (const Dual& each : v) variance = variance + (each - mean) * (each - mean) * (1.0 / v.size());
+    for (const Dual& each : v)
+      variance = variance + (each - mean) * (each - mean) * (1.0 / v.size());
     const double root = std::sqrt(variance.value);
     const Dual scale = variance.through(1 / root, -0.5 / (root * variance.value));
     for (std::size_t i = 0; i < v.size(); ++i)

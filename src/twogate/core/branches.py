@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from twogate.core.stages import Embedding, Form, Signal, Stage
+from twogate.core.stages import Embedding, Signal, SignalShape, Stage
 from twogate.core.time_stages import TimeStage
 from twogate.errors import InputError
 
@@ -18,23 +18,23 @@ def input_size_of(stages: Sequence[Stage]) -> int | None:
     return next((stage.input_size for stage in stages if stage.input_size is not None), None)
 
 
-def output_form_of(stages: Sequence[Stage], form: Form) -> Form:
-    """The form that the stages make of `form`, after checking that each fits the one before."""
+def output_shape_of(stages: Sequence[Stage], shape: SignalShape) -> SignalShape:
+    """The shape that the stages make of `shape`, after checking that each fits the one before."""
     for stage in stages:
         if isinstance(stage, Embedding):
             raise InputError("An embedding takes tokens, so it must be a chain's first stage.")
-        if isinstance(stage, TimeStage) and not form.sequence:
+        if isinstance(stage, TimeStage) and not shape.sequence:
             raise InputError(
                 f"A {stage.kind} stage needs a sequence, but an earlier stage has already reduced "
                 "it to one step. Check the order of the stages."
             )
-        if None not in (form.width, stage.input_size) and form.width != stage.input_size:
+        if None not in (shape.width, stage.input_size) and shape.width != stage.input_size:
             raise InputError(
                 f"A {stage.kind} stage takes {stage.input_size} features, but the stage before it "
-                f"gives {form.width}. Check the order and sizes of the stages."
+                f"gives {shape.width}. Check the order and sizes of the stages."
             )
-        form = stage.output_form(form._replace(width=form.width or stage.input_size))
-    return form
+        shape = stage.output_shape(shape._replace(width=shape.width or stage.input_size))
+    return shape
 
 
 def walk(stages: Sequence[Stage]) -> Iterator[Stage]:
@@ -66,14 +66,14 @@ class Sum(Stage):
     def input_size(self) -> int | None:
         return next(filter(None, map(input_size_of, self.branches)), None)
 
-    def output_form(self, form: Form) -> Form:
-        forms = [output_form_of(branch, form) for branch in self.branches]
-        if len(set(forms)) > 1:
-            shown = (f"{f.width} features {'per step' if f.sequence else 'in all'}" for f in forms)
+    def output_shape(self, shape: SignalShape) -> SignalShape:
+        shapes = [output_shape_of(branch, shape) for branch in self.branches]
+        if len(set(shapes)) > 1:
+            shown = (f"{f.width} features {'per step' if f.sequence else 'in all'}" for f in shapes)
             raise InputError(
                 f"A skip adds results of one shape, got {' and '.join(shown)}. Check the sizes."
             )
-        return forms[0]
+        return shapes[0]
 
     def apply(self, signal: Signal) -> Signal:
         first, *others = (run_stages(branch, signal) for branch in self.branches)

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from twogate.core import arrays
 from twogate.core.arrays import Array
-from twogate.core.branches import Sum, input_size_of, output_form_of, run_stages, walk
+from twogate.core.branches import Sum, input_size_of, output_shape_of, run_stages, walk
 from twogate.core.chain_stream import ChainStream
 from twogate.core.recurrent import Recurrent
-from twogate.core.stages import Activation, Embedding, Form, Signal, Stage
+from twogate.core.stages import Activation, Embedding, Signal, SignalShape, Stage
 from twogate.core.time_stages import Flatten, Last, Recurrence
 from twogate.errors import InputError
 
@@ -43,9 +43,11 @@ class Chain:
         self.stages: tuple[Stage, ...] = tuple(flat)
         first = self.stages[0]
         if isinstance(first, Embedding):
-            self._form = output_form_of(self.stages[1:], first.output_form(Form(None)))
+            self._output_shape = output_shape_of(
+                self.stages[1:], first.output_shape(SignalShape(None))
+            )
         else:
-            self._form = output_form_of(self.stages, Form(self.input_size))
+            self._output_shape = output_shape_of(self.stages, SignalShape(self.input_size))
         self._dtype = arrays.common_dtype(*self._arrays())
 
     @classmethod
@@ -70,12 +72,12 @@ class Chain:
 
     @property
     def output_size(self) -> int | None:
-        return self._form.width
+        return self._output_shape.width
 
     @property
     def returns_sequences(self) -> bool:
         """Whether there is an output for each step, or one for the whole sequence."""
-        return self._form.sequence
+        return self._output_shape.sequence
 
     @property
     def window(self) -> int | None:
@@ -118,6 +120,11 @@ class Chain:
     def stream(self, batch: int | None = None) -> ChainStream:
         """Start a stream that takes one step, or a chunk, at a time; or `batch` streams at once."""
         return ChainStream(self, batch)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # All else follows from the stages, whatever an older pickle called it.
+        Chain.__init__(self, state["stages"])
+        vars(self).update({name: value for name, value in state.items() if name != "_form"})
 
     def __repr__(self) -> str:
         return f"Chain({_outline(self.stages)})"

@@ -10,9 +10,15 @@ from twogate.core import arrays
 from twogate.core.arrays import Array
 from twogate.core.branches import Sum
 from twogate.core.mask_stages import Hold, Masking, Unmask
-from twogate.core.memories import LatestMemory, LayerMemory, Memory, PoolMemory, WindowMemory
-from twogate.core.stages import Form, Signal, Stage
+from twogate.core.stages import Signal, SignalShape, Stage
 from twogate.core.stream import chosen_rows
+from twogate.core.stream_states import (
+    StreamedLast,
+    StreamedLayer,
+    StreamedPool,
+    StreamedStage,
+    StreamedWindow,
+)
 from twogate.core.time_stages import Last, Pool, Recurrence, TimeStage
 from twogate.errors import InputError
 
@@ -57,19 +63,19 @@ class ChainStream:
         if chain.window:
             dtype = np.float64 if chain.takes_tokens else chain.dtype
             empty = np.zeros((self._batch or 1, chain.window, *self._features), dtype)
-            self._run = self._keep(WindowMemory(chain, empty), "")
+            self._run = self._register(StreamedWindow(chain, empty), "")
         else:
-            self._run = self._in_a_row(chain.stages, Form(chain.input_size), "")
+            self._run = self._sequential(chain.stages, SignalShape(chain.input_size), "")
 
-    def _keep(self, memory: Memory, path: str) -> _Run:
-        self._arrays |= {path + name: array for name, array in memory.arrays.items()}
-        return memory.apply
+    def _register(self, stage: StreamedStage, path: str) -> _Run:
+        self._arrays |= {path + name: array for name, array in stage.arrays.items()}
+        return stage.apply
 
-    def _in_a_row(self, stages: Sequence[Stage], form: Form, path: str) -> _Run:
+    def _sequential(self, stages: Sequence[Stage], shape: SignalShape, path: str) -> _Run:
         runs = []
         for index, stage in enumerate(stages):
-            runs.append(self._streamed(stage, form, f"{path}{index}."))
-            form = stage.output_form(form)
+            runs.append(self._streamed(stage, shape, f"{path}{index}."))
+            shape = stage.output_shape(shape)
 
         def run(signal: Signal) -> Signal:
             for each in runs:
@@ -78,20 +84,20 @@ class ChainStream:
 
         return run
 
-    def _streamed(self, stage: Stage, form: Form, path: str) -> _Run:
-        batch, width = self._batch or 1, form.width or 0
+    def _streamed(self, stage: Stage, shape: SignalShape, path: str) -> _Run:
+        batch, width = self._batch or 1, shape.width or 0
         match stage:
             case Sum():
                 branches = enumerate(stage.branches)
-                runs = [self._in_a_row(branch, form, f"{path}{n}.") for n, branch in branches]
+                runs = [self._sequential(branch, shape, f"{path}{n}.") for n, branch in branches]
                 return lambda signal: _added([run(signal) for run in runs])
             case Recurrence():
-                return self._keep(LayerMemory(stage.layer, batch), path)
+                return self._register(StreamedLayer(stage.layer, batch), path)
             case Last(backward=0) | Hold(backward=0):
                 holds = isinstance(stage, Hold)
-                return self._keep(LatestMemory(batch, width, self._chain.dtype, holds), path)
+                return self._register(StreamedLast(batch, width, self._chain.dtype, holds), path)
             case Pool():
-                return self._keep(PoolMemory(batch, width, stage.mode), path)
+                return self._register(StreamedPool(batch, width, stage.mode), path)
             case TimeStage() if not isinstance(stage, Masking | Unmask):
                 raise InputError(
                     f"This model cannot be streamed: the output of its {stage.kind} stage depends "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twogate.core.arrays import Array, positive
-from twogate.core.stages import Form, Signal
+from twogate.core.stages import Signal, SignalShape
 from twogate.core.time_stages import TimeStage, check_backward
 
 
@@ -44,9 +44,9 @@ class Hold(TimeStage):
     def __post_init__(self) -> None:
         positive(self.backward, "backward", least=0)
 
-    def output_form(self, form: Form) -> Form:
-        check_backward(self.backward, form)
-        return form
+    def output_shape(self, shape: SignalShape) -> SignalShape:
+        check_backward(self.backward, shape)
+        return shape
 
     def apply(self, signal: Signal) -> Signal:
         x, mask = signal

@@ -13,7 +13,7 @@ from twogate.core.arrays import Array
 from twogate.core.cell import DESCRIPTION_KEY, Cell
 from twogate.core.state import State, StateLike, StateShape
 from twogate.core.stream import LayerStream
-from twogate.core.trace import Origin, Trace
+from twogate.core.trace import Trace, TracedCall
 from twogate.core.weights import Sizes, Stack, named_arrays, parse_arrays, random_arrays
 from twogate.errors import InputError
 
@@ -238,7 +238,7 @@ class Recurrent:
         layers, directions = self.num_layers, self._sizes.directions
         initial = tuple(part.copy() for part in call.state)
         flags = None if call.starts is None else call.starts.copy()
-        origin = Origin(self._weights, directions, call.x.copy(), initial, flags)
+        origin = TracedCall(self._weights, directions, call.x.copy(), initial, flags)
         kept = arrays.within_lengths(call.mask, call.lengths, time)
         real = np.ones((batch, time), bool) if kept is None else kept.copy()
         allocate = np.empty if real.all() else np.zeros

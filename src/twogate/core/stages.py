@@ -20,7 +20,7 @@ class Signal(NamedTuple):
     mask: Array | None = None  # (batch, time), true at real steps; None if all are real
 
 
-class Form(NamedTuple):
+class SignalShape(NamedTuple):
     """What is known of a signal before any data flows."""
 
     width: int | None  # features; None until a stage fixes it
@@ -48,9 +48,9 @@ class Stage(ABC):
         """The features that it needs, or None if it takes any number and keeps that number."""
         return None
 
-    def output_form(self, form: Form) -> Form:
-        """The form that it makes of `form`, whose width already matches `input_size`."""
-        return form
+    def output_shape(self, shape: SignalShape) -> SignalShape:
+        """The shape that it makes of `shape`, whose width already matches `input_size`."""
+        return shape
 
     def arrays(self) -> Iterator[Array]:
         for field in fields(self):
@@ -90,8 +90,8 @@ class Embedding(Stage):
     def __post_init__(self) -> None:
         self._own("weight", ("tokens", "features"))
 
-    def output_form(self, form: Form) -> Form:
-        return Form(self.weight.shape[1])
+    def output_shape(self, shape: SignalShape) -> SignalShape:
+        return SignalShape(self.weight.shape[1])
 
     def apply(self, signal: Signal) -> Signal:
         tokens, mask = signal
@@ -123,8 +123,8 @@ class Dense(Stage):
     def input_size(self) -> int:
         return int(self.weight.shape[1])
 
-    def output_form(self, form: Form) -> Form:
-        return form._replace(width=len(self.weight))
+    def output_shape(self, shape: SignalShape) -> SignalShape:
+        return shape._replace(width=len(self.weight))
 
     def apply(self, signal: Signal) -> Signal:
         x = signal.values
@@ -230,8 +230,8 @@ class Merge(Stage):
     def input_size(self) -> int:
         return 2 * self.size
 
-    def output_form(self, form: Form) -> Form:
-        return form._replace(width=self.size)
+    def output_shape(self, shape: SignalShape) -> SignalShape:
+        return shape._replace(width=self.size)
 
     def apply(self, signal: Signal) -> Signal:
         forward, backward = np.split(signal.values, 2, axis=-1)

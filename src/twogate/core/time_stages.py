@@ -8,7 +8,7 @@ import numpy as np
 from twogate.core.arrays import Array, positive
 from twogate.core.layers import weights_of
 from twogate.core.recurrent import Recurrent
-from twogate.core.stages import Form, Signal, Stage
+from twogate.core.stages import Signal, SignalShape, Stage
 from twogate.core.weights import named_arrays
 from twogate.errors import InputError
 
@@ -23,9 +23,9 @@ def real_steps(signal: Signal) -> Array:
     return np.ones(signal.values.shape[:2], bool) if signal.mask is None else signal.mask
 
 
-def check_backward(backward: int, form: Form) -> None:
-    if backward > (form.width or backward):
-        raise InputError(f"Expected at most {form.width} backward features, got {backward}.")
+def check_backward(backward: int, shape: SignalShape) -> None:
+    if backward > (shape.width or backward):
+        raise InputError(f"Expected at most {shape.width} backward features, got {backward}.")
 
 
 def _edge_step(signal: Signal, last: bool) -> Array:
@@ -55,8 +55,8 @@ class Recurrence(TimeStage):
     def input_size(self) -> int:
         return self.layer.input_size
 
-    def output_form(self, form: Form) -> Form:
-        return Form(self.layer.output_size)
+    def output_shape(self, shape: SignalShape) -> SignalShape:
+        return SignalShape(self.layer.output_size)
 
     def arrays(self) -> Iterator[Array]:
         yield from named_arrays(weights_of(self.layer)).values()
@@ -86,9 +86,9 @@ class Last(TimeStage):
             return cls(layer.output_size // 2)
         return cls(layer.output_size if layer.reverse else 0)
 
-    def output_form(self, form: Form) -> Form:
-        check_backward(self.backward, form)
-        return form._replace(sequence=False)
+    def output_shape(self, shape: SignalShape) -> SignalShape:
+        check_backward(self.backward, shape)
+        return shape._replace(sequence=False)
 
     def apply(self, signal: Signal) -> Signal:
         y = _edge_step(signal, last=True)
@@ -108,8 +108,8 @@ class Pool(TimeStage):
         if self.mode not in ("mean", "max"):
             raise InputError(f"Pooling must be mean or max, got {self.mode!r}.")
 
-    def output_form(self, form: Form) -> Form:
-        return form._replace(sequence=False)
+    def output_shape(self, shape: SignalShape) -> SignalShape:
+        return shape._replace(sequence=False)
 
     def apply(self, signal: Signal) -> Signal:
         if self.mode == "mean":
@@ -172,8 +172,8 @@ class Flatten(TimeStage):
     def input_size(self) -> int:
         return self.features
 
-    def output_form(self, form: Form) -> Form:
-        return Form(self.steps * self.features, sequence=False)
+    def output_shape(self, shape: SignalShape) -> SignalShape:
+        return SignalShape(self.steps * self.features, sequence=False)
 
     def apply(self, signal: Signal) -> Signal:
         x, mask = signal

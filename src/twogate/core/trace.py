@@ -8,7 +8,7 @@ from twogate.core.cell import Cell
 from twogate.core.weights import Stack
 
 
-class Origin(NamedTuple):
+class TracedCall(NamedTuple):
     """The call that a trace came from, as copies that always have a batch axis."""
 
     weights: Stack | None  # None if they alone would not repeat it, as under recurrent dropout
@@ -17,7 +17,7 @@ class Origin(NamedTuple):
     state: tuple[Array, ...]  # the initial h, and c for an LSTM: (layers * directions, batch, size)
     starts: Array | None  # (batch, time)
 
-    def rows(self, index: Array | list[int]) -> "Origin":
+    def rows(self, index: Array | list[int]) -> "TracedCall":
         return self._replace(
             x=self.x[index],
             state=tuple(part[:, index] for part in self.state),
@@ -35,7 +35,7 @@ class Trace(Mapping[str, Array]):
     """
 
     def __init__(
-        self, cell: Cell, arrays: Mapping[str, Array], mask: Array, origin: Origin
+        self, cell: Cell, arrays: Mapping[str, Array], mask: Array, origin: TracedCall
     ) -> None:
         self._cell = cell
         self.mask = mask
@@ -44,7 +44,7 @@ class Trace(Mapping[str, Array]):
 
     @classmethod
     def _from_record(
-        cls, cell: Cell, hidden: int, record: Array, state: Array, mask: Array, origin: Origin
+        cls, cell: Cell, hidden: int, record: Array, state: Array, mask: Array, origin: TracedCall
     ) -> "Trace":
         """Views of a kernel's `record`, whose last axis holds the traced values side by side."""
         planes = {

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from twogate.core.arrays import Array
 from twogate.core.call import Call, Steps
-from twogate.core.trace import Origin, Trace
+from twogate.core.trace import Trace, TracedCall
 from twogate.core.weights import Stack, named_arrays
 from twogate.torch import builtin, kernels, portable, private, routing
 from twogate.torch.base import Recorder, Recurrent
@@ -186,7 +186,7 @@ def _trace(call: Call, earlier: list[Trace]) -> Trace:
         records, states = ([unpack(part)[0] for part in parts] for parts in (records, states))
     record, state = (torch.stack(parts).transpose(1, 2).numpy() for parts in (records, states))
     mask = np.ones(state.shape[1:3], bool) if real is None else real.T.cpu().clone().numpy()
-    origin = Origin(
+    origin = TracedCall(
         None if call.recurrent_dropout else _weights(call, earlier),
         call.directions,
         _values(x.transpose(0, 1)).copy(),

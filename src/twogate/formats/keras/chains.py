@@ -4,11 +4,20 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from twogate.core.branches import Sum, output_form_of
+from twogate.core.branches import Sum, output_shape_of
 from twogate.core.chain import Chain
 from twogate.core.mask_stages import Hold, Masking, Unmask
 from twogate.core.recurrent import Recurrent
-from twogate.core.stages import FUNCTIONS, Activation, Dense, Embedding, Form, Merge, Scale, Stage
+from twogate.core.stages import (
+    FUNCTIONS,
+    Activation,
+    Dense,
+    Embedding,
+    Merge,
+    Scale,
+    SignalShape,
+    Stage,
+)
 from twogate.core.time_stages import Flatten, Flip, Last, Pool, Recurrence, TimeStage
 from twogate.errors import ConversionError
 from twogate.formats.keras.cells import Version, function_name
@@ -54,7 +63,7 @@ class ChainBuilder:
     ) -> None:
         self._layers, self._version, self._notes = layers, version, notes
         self._stages: list[Stage] = []
-        self._form = Form(None)
+        self._signal_shape = SignalShape(None)
         self._shape: Sequence[int | None] | None = None  # of the model's input
         self._names: set[str] = set()  # what the graphs call the current tensor
         self._mask: tuple[set[str], float] | None = None  # the tensor compared, and with what
@@ -89,16 +98,16 @@ class ChainBuilder:
     def _add(self, *stages: Stage) -> None:
         for stage in stages:
             if isinstance(stage, Embedding) and not self._stages:
-                self._form = stage.output_form(self._form)
+                self._signal_shape = stage.output_shape(self._signal_shape)
             else:
-                self._form = output_form_of([stage], self._form)
+                self._signal_shape = output_shape_of([stage], self._signal_shape)
             last = self._stages[-1] if self._stages else None
             if isinstance(stage, Flip) and isinstance(last, Flip):
                 self._stages.pop()
             else:
                 self._stages.append(stage)
             self._names = set()
-        if not self._form.sequence:
+        if not self._signal_shape.sequence:
             self._mask = None
 
     def _add_node(self, node: Node, passed_mask: bool = False) -> None:
@@ -106,7 +115,7 @@ class ChainBuilder:
         shape = config.get("batch_shape") or config.get("batch_input_shape")
         if shape and not self._stages and self._shape is None:
             self._shape = shape
-            self._form = Form(shape[2] if len(shape) == 3 else None)
+            self._signal_shape = SignalShape(shape[2] if len(shape) == 3 else None)
         if id(node) in self._layers or kind == "GlobalAveragePooling1D":
             if self._mask and not (self._mask_attached or passed_mask):
                 raise _in_the_way(node, ", which an earlier operation has cut off from the mask")
@@ -132,10 +141,14 @@ class ChainBuilder:
             ):
                 raise _in_the_way(node, f", which wraps a {node.children[0].kind}")
             # The wrapped layer sees single steps, and no mask.
-            mask, self._mask, self._form = self._mask, None, self._form._replace(sequence=False)
+            mask, self._mask, self._signal_shape = (
+                self._mask,
+                None,
+                self._signal_shape._replace(sequence=False),
+            )
             self._shape = self._shape or ()
             self._add_node(node.children[0])
-            self._mask, self._form = mask, self._form._replace(sequence=True)
+            self._mask, self._signal_shape = mask, self._signal_shape._replace(sequence=True)
         elif kind in ("Embedding", "Masking"):
             self._add_mask_maker(node)
         elif kind in _PER_STEP:
@@ -163,15 +176,15 @@ class ChainBuilder:
             self._names.add(name)
 
     def _add_sum(self, node: Node, graph: Graph) -> None:
-        before, form, mask, branches = self._stages, self._form, self._mask, []
+        before, form, mask, branches = self._stages, self._signal_shape, self._mask, []
         for path in graph.branches(node.name):
-            self._stages, self._form, self._shape = [], form, self._shape or ()
+            self._stages, self._signal_shape, self._shape = [], form, self._shape or ()
             self._add_path(graph, path)
             if mask or any(isinstance(s, Masking | Embedding) for s in self._stages):
                 raise _in_the_way(node, ", which joins masked or embedded sequences")
             branches.append(tuple(self._stages))
-        self._stages, self._form = before, form
-        if len({output_form_of(branch, form) for branch in branches}) > 1:
+        self._stages, self._signal_shape = before, form
+        if len({output_shape_of(branch, form) for branch in branches}) > 1:
             raise _in_the_way(node, ", which broadcasts")
         self._add(Sum(tuple(branches)))
 
@@ -224,7 +237,7 @@ class ChainBuilder:
 
     def _across_steps(self, node: Node) -> list[Stage]:
         config = node.config
-        if node.kind == "Flatten" and not self._form.sequence:
+        if node.kind == "Flatten" and not self._signal_shape.sequence:
             return []
         if config.get("data_format") == "channels_first" or config.get("keepdims"):
             raise _in_the_way(node, " with channels first or keepdims")
@@ -239,13 +252,13 @@ class ChainBuilder:
         if node.kind == "GlobalMaxPooling1D":
             return [*unmask, Pool("max")]
         steps = self._shape[1] if self._shape else None
-        if not steps or not self._form.width:
+        if not steps or not self._signal_shape.width:
             raise _in_the_way(node, " over a length that the file does not record")
-        return [*unmask, Flatten(steps, self._form.width)]
+        return [*unmask, Flatten(steps, self._signal_shape.width)]
 
     def _per_step(self, node: Node) -> list[Stage]:
         config, kind = node.config, node.kind
-        last_axis = 1 + self._form.sequence
+        last_axis = 1 + self._signal_shape.sequence
         if config.get("axis", -1) not in (-1, last_axis, [-1], [last_axis], (-1,), (last_axis,)):
             raise _in_the_way(node, f" along axis {config['axis']}")
         if kind == "Dense":

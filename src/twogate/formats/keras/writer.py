@@ -17,7 +17,7 @@ from twogate.core.chain import Chain
 from twogate.core.layers import cell_of, weights_of
 from twogate.core.mask_stages import Hold, Masking, Unmask
 from twogate.core.recurrent import Recurrent
-from twogate.core.stages import Activation, Dense, Embedding, Form, Merge, Scale, Stage
+from twogate.core.stages import Activation, Dense, Embedding, Merge, Scale, SignalShape, Stage
 from twogate.core.time_stages import Centre, Flatten, Flip, Last, Pool, Recurrence
 from twogate.errors import ConversionError
 from twogate.formats import rewrites
@@ -62,7 +62,9 @@ class _Model:
         self.unmasked = False  # whether Keras may still attach a mask that the chain has dropped
         self.forks: set[_Layer] = set()  # the layers whose outputs feed several branches
 
-    def add(self, kind: str, config: Json, form: Form | None = None, **options: Any) -> _Layer:
+    def add(
+        self, kind: str, config: Json, form: SignalShape | None = None, **options: Any
+    ) -> _Layer:
         shape = self.x.shape
         if form:
             shape = (
@@ -73,8 +75,8 @@ class _Model:
         return self.x
 
     @property
-    def form(self) -> Form:
-        return Form(self.x.shape[-1], len(self.x.shape) == 3)
+    def form(self) -> SignalShape:
+        return SignalShape(self.x.shape[-1], len(self.x.shape) == 3)
 
     def add_stages(self, stages: Sequence[Stage]) -> None:
         pending = rewrites.unstacked(stages)
@@ -86,7 +88,7 @@ class _Model:
                 self._add_stage(stage)
 
     def _add_stage(self, stage: Stage) -> None:
-        form = stage.output_form(self.form)
+        form = stage.output_shape(self.form)
         match stage:
             case Embedding(weight, mask_zero):
                 self._make_mask(0 if mask_zero else None)
@@ -145,7 +147,7 @@ class _Model:
         if not form.sequence:
             self.mask = None
 
-    def _add_sum(self, branches: Sequence[Sequence[Stage]], form: Form) -> None:
+    def _add_sum(self, branches: Sequence[Sequence[Stage]], form: SignalShape) -> None:
         x, mask, ends, masks = self.x, self.mask, [], []
         self.forks.add(x)
         for branch in branches:
@@ -198,7 +200,7 @@ class _Model:
             config["recurrent_activation"] = cell.gate_activation
         if cell.kind == "gru":
             config["reset_after"] = cell.reset_after
-        kind, form = _CLASSES[cell.kind], Form(layer.output_size, sequences)
+        kind, form = _CLASSES[cell.kind], SignalShape(layer.output_size, sequences)
         arrays = [
             to_keras_arrays(cell.kind, cell.reset_after, weights)[: 2 + layer.bias]
             for weights in weights_of(layer)[0]
@@ -210,7 +212,7 @@ class _Model:
             inner = _spec(kind, config | {"name": cell.kind})
             config = {"layer": inner, "merge_mode": modes[merge.mode] if merge else "concat"}
             kind, paths = "Bidirectional", ["forward_layer/cell", "backward_layer/cell"]
-            form = merge.output_form(form) if merge else form
+            form = merge.output_shape(form) if merge else form
         self.add(kind, config, form, arrays=dict(zip(paths, arrays, strict=True)), mask=self.mask)
         if not sequences:
             self.mask = None

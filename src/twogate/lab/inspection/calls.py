@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from twogate.core.arrays import Array
-from twogate.core.trace import Origin, Trace
+from twogate.core.trace import Trace, TracedCall
 from twogate.errors import InputError
 
 _TOLERANCE = 1e-3  # between a traced state and the one that the model's own runtime passed on
@@ -58,7 +58,9 @@ def joined(traces: Sequence[Trace]) -> tuple[Trace, Array | None]:
     same = all(trace._origin.weights is first._origin.weights for trace in traces)
     state = tuple(np.concatenate(parts, axis=1) for parts in zip(*heads, strict=True))
     weights = first._origin.weights if same else None
-    origin = Origin(weights, first._origin.directions, x, state, starts if starts.any() else None)
+    origin = TracedCall(
+        weights, first._origin.directions, x, state, starts if starts.any() else None
+    )
     return Trace(first._cell, arrays, mask, origin), calls
 
 

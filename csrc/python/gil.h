@@ -6,14 +6,14 @@
 
 namespace twogate::python {
 
-class Unlocked {
+class GilRelease {
  public:
-  Unlocked() = default;
-  Unlocked(const Unlocked&) = delete;
+  GilRelease() = default;
+  GilRelease(const GilRelease&) = delete;
 
   // While Python shuts down, it ends a daemon thread that asks for the GIL by unwinding its stack.
   // Through our frames that would abort the process, so the thread waits for the end instead.
-  ~Unlocked() {
+  ~GilRelease() {
     try {
       PyEval_RestoreThread(state_);
     } catch (...) {

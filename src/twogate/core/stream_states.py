@@ -1,4 +1,4 @@
-"""What each kind of stage remembers between the chunks of a stream."""
+"""The state that each kind of stage carries between the chunks of a stream."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from twogate.core.stages import Signal
 from twogate.core.time_stages import real_steps
 
 
-class Memory(ABC):
+class StreamedStage(ABC):
     """Stands in for a stage, and gives at each step the stage's result for the sequence so far."""
 
     arrays: dict[str, Array]  # each (batch, ...), all zeros at the start, and updated in place
@@ -23,7 +23,7 @@ class Memory(ABC):
     def apply(self, signal: Signal) -> Signal: ...
 
 
-class LayerMemory(Memory):
+class StreamedLayer(StreamedStage):
     def __init__(self, layer: Recurrent, batch: int) -> None:
         self._stream = layer.stream(batch)
         parts = zip(layer._cell.spec.states, self._stream._state, strict=True)
@@ -36,7 +36,7 @@ class LayerMemory(Memory):
         return Signal(self._stream.process(x, mask), mask)
 
 
-class LatestMemory(Memory):
+class StreamedLast(StreamedStage):
     """The latest real step. `keeps_mask` tells a hold stage from a last one."""
 
     def __init__(self, batch: int, width: int, dtype: DTypeLike, keeps_mask: bool) -> None:
@@ -53,7 +53,7 @@ class LatestMemory(Memory):
         return Signal(y, mask if self._keeps_mask else None)
 
 
-class PoolMemory(Memory):
+class StreamedPool(StreamedStage):
     """The running "mean" or "max". The sum is float64, so it does not drift in a long stream."""
 
     def __init__(self, batch: int, width: int, mode: str) -> None:
@@ -73,7 +73,7 @@ class PoolMemory(Memory):
         return Signal(y.astype(signal.values.dtype))
 
 
-class WindowMemory(Memory):
+class StreamedWindow(StreamedStage):
     """Stands in for a whole model that sees a fixed window: NaN until the window is full."""
 
     def __init__(self, model: Callable[[Array], Array], empty: Array) -> None:
