@@ -45,6 +45,7 @@ def _objects():
     gru, x = tg.GRU(2, 3), np.random.default_rng(0).normal(size=(2, 9, 2))
     found = tg.identify(gru.state_dict(), x, gru(x)[0])
     yield from {"GRU": gru, "LSTM": tg.LSTM(2, 3), "RNN": tg.RNN(2, 3)}.items()
+    yield "MinGRU", tg.MinGRU(2, 3)
     yield from {"Chain": tg.Chain([gru]), "trace": gru.trace(x), "stream": gru.stream()}.items()
     yield from {
         "chain's stream": tg.Chain([gru]).stream(),

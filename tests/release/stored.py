@@ -12,8 +12,12 @@ from pathlib import Path
 import numpy as np
 
 import twogate as tg
+from twogate.core.cell import Cell
+from twogate.core.layers import build_layer
+from twogate.core.weights import Sizes
 
 FOLDER = Path(__file__).with_name("stored")
+_NEW_CELLS = ("layer_norm", "mingru", "mingru_positive")  # which need version 2
 
 
 def answers(path):
@@ -43,6 +47,7 @@ def check(path):
 
 def _new_models(scratch):
     """Each kind's name, its model, and the suffix and text of an input."""
+    from tests.core.cases import drawn_arrays
     from tests.formats.helpers import CHAINS, LAYERS, MASK, input_for
     from tests.graph import networks
     from tests.training.jobs import VARIETIES, write_job
@@ -53,6 +58,16 @@ def _new_models(scratch):
             given = {"x": input_for(chain).round(3).tolist(), "mask": MASK.tolist()}
             kind = "chain" if name in CHAINS else "layer"
             yield f"{kind}_{name.replace(', ', '_')}", model, ".json", json.dumps(given)
+    cells = {
+        "gru_layer_norm": Cell("gru", layer_norm=True),
+        "lstm_layer_norm": Cell("lstm", layer_norm=True),
+        "mingru": Cell("mingru"),
+        "mingru_positive": Cell("mingru", activation="positive"),
+    }
+    for name, cell in cells.items():
+        model = build_layer(cell, drawn_arrays(cell, Sizes(3, 5, 2, 2), 0, np.float32))
+        given = {"x": input_for(tg.Chain([model])).round(3).tolist(), "mask": MASK.tolist()}
+        yield f"layer_{name}", model, ".json", json.dumps(given)
     options = {"shapes": {"audio": (2, 1, 12)}, "constants": {"rate": 16000}}
     for name, own in {"denoiser": {}, "detector": options}.items():
         graph = tg.load(getattr(networks, name)(scratch / "graph.onnx"), **own)
@@ -68,7 +83,10 @@ def _new_models(scratch):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for name, model, suffix, text in _new_models(Path(scratch)):
-            folder = FOLDER / f"version_{2 if isinstance(model, tg.Graph) else 1}"
+            folder = (
+                FOLDER
+                / f"version_{2 if isinstance(model, tg.Graph) or name.endswith(_NEW_CELLS) else 1}"
+            )
             folder.mkdir(parents=True, exist_ok=True)
             if not (path := folder / f"{name}.safetensors").exists():
                 tg.save(model, path)
