@@ -47,8 +47,8 @@ def apply(stage: Stage, module: nn.Module, signal: Signal) -> Signal:
         case Scale():
             return signal.with_values((x - buffer("centre")) * buffer("factor") + buffer("offset"))
         case Merge(mode):
-            forward, backward = x.chunk(2, dim=-1)
-            y = forward * backward if mode == "product" else forward + backward
+            ahead, behind = x.chunk(2, dim=-1)
+            y = ahead * behind if mode == "product" else ahead + behind
             return signal.with_values(y / 2 if mode == "mean" else y)
         case Masking(value):
             signal = signal.masked(x, (x != value).any(dim=-1))

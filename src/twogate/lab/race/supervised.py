@@ -71,10 +71,11 @@ class SupervisedNetwork(nn.Module):
         device, y = self.head.get_parameter("0.weight").device, batch.y
         lengths = None if batch.lengths is None else torch.from_numpy(batch.lengths)
         states = self.body(self.embedding(torch.from_numpy(batch.x).to(device)), lengths)
-        if self.each_step:
-            time, row = np.nonzero(scored_steps(batch).T)
-            places = torch.from_numpy(row * states.shape[1] + time).to(device)
-            y, states = y[row, time], states.flatten(0, 1).index_select(0, places)
+        if self.each_step:  # time first, as the states lie in memory
+            scored = np.flatnonzero(scored_steps(batch).T)
+            y = y.swapaxes(0, 1).reshape(-1, *y.shape[2:])[scored]
+            states = states.transpose(0, 1).flatten(0, 1)
+            states = states.index_select(0, torch.from_numpy(scored).to(device))
         return self.head(self.head.dropped(states)), torch.from_numpy(y).to(device)
 
 
