@@ -12,8 +12,8 @@ from keras import layers as L
 
 import twogate as tg
 from tests.formats.helpers import close, normal
-from tests.graph.everyday_keras import expected, randomised
-from tests.graph.test_keras_graphs import model_of, pytestmark, same, sequences  # noqa: F401
+from tests.formats.keras.everyday_keras import expected, randomised
+from tests.formats.keras.test_graphs import model_of, pytestmark, same, sequences  # noqa: F401
 
 
 def stepped(stream, *inputs):

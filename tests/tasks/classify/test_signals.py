@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import twogate as tg
-from tests.device.building import Built
+from tests.formats.c.building import Built
 from tests.tasks.classify.helpers import as_ts, probabilities, sequences, train
 from twogate.api.device import export_c
 from twogate.api.streaming import stream_lines

@@ -11,7 +11,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import twogate as tg
-from tests.device.building import Built
+from tests.formats.c.building import Built
 from tests.tasks.classify.helpers import CUES, probabilities, texts, train
 from twogate.api.streaming import stream_lines
 from twogate.errors import ConversionError, FileError, InputError

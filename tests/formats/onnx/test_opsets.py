@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.graph.small_graphs import noise, single
-from tests.graph.traced import assert_matches_onnx_runtime, run
+from tests.formats.onnx.small_graphs import noise, single
+from tests.formats.onnx.traced import assert_matches_onnx_runtime, run
 
 X, IMAGE, F32 = noise(2, 3, 5), noise(2, 4, 5, 7), np.float32
 INDICES = np.random.default_rng(0).integers(-3, 3, (2, 2, 4))

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import twogate as tg
-from tests.device.building import run
-from tests.device.networks import FIXED_LENGTHS, STREAMS, WINDOWS, inputs_for, normal
+from tests.formats.c.building import run
+from tests.formats.c.networks import FIXED_LENGTHS, STREAMS, WINDOWS, inputs_for, normal
 from tests.graph.networks import denoiser, detector
 from twogate.errors import ConversionError, InputError
 from twogate.formats.c.source import Source

@@ -12,9 +12,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 
 import twogate as tg
-from tests.device.building import STRICT, BuiltGraph, run
+from tests.formats.c.building import STRICT, BuiltGraph, run
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "denoise"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "denoise"
 WORDS = "The update gate decides how much of the old state is kept, and the reset gate how much is read."
 
 

@@ -3,8 +3,8 @@
 import onnx
 import pytest
 
-from tests.graph.random_graphs import random_graph
-from tests.graph.traced import assert_matches_onnx_runtime
+from tests.formats.onnx.random_graphs import random_graph
+from tests.formats.onnx.traced import assert_matches_onnx_runtime
 
 
 def check(seed):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.device.building import STRICT, run
-from tests.device.networks import STREAMS, WINDOWS, inputs_for, outputs_so_far
+from tests.formats.c.building import STRICT, run
+from tests.formats.c.networks import STREAMS, WINDOWS, inputs_for, outputs_so_far
 from twogate.api.device import export_c
 from twogate.formats.c.precision import as_int8
 

@@ -12,7 +12,7 @@ from keras import ops
 
 import twogate as tg
 from tests.formats.helpers import MASK, close, normal
-from tests.graph.everyday_keras import EVERYDAY, expected, inputs_for, randomised
+from tests.formats.keras.everyday_keras import EVERYDAY, expected, inputs_for, randomised
 from twogate.errors import ConversionError
 
 pytestmark = pytest.mark.filterwarnings(

@@ -10,11 +10,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import twogate as tg
-from tests.device.building import COMPILERS, STRICT, Built, BuiltGraph, run
-from tests.device.networks import FIXED_LENGTHS, WINDOWS, dense
-from tests.graph import everyday_keras, everyday_torch
+from tests.formats.c.building import COMPILERS, STRICT, Built, BuiltGraph, run
+from tests.formats.c.networks import FIXED_LENGTHS, WINDOWS, dense
+from tests.formats.keras import everyday_keras
+from tests.formats.torch_export import everyday_torch
 from tests.graph.networks import denoiser, normal, written
-from tests.graph.random_graphs import random_graph
+from tests.formats.onnx.random_graphs import random_graph
 from twogate.core.branches import Sum
 from twogate.core.time_stages import Flatten, Last, Recurrence
 from twogate.errors import ConversionError, InputError

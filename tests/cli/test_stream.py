@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import twogate as tg
-from tests.device.networks import STREAMS, WINDOWS, normal
+from tests.formats.c.networks import STREAMS, WINDOWS, normal
 from twogate.api.streaming import stream_lines
 from twogate.core.stages import Dense
 from twogate.core.time_stages import Flatten

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import twogate as tg
-from tests.device.building import run
-from tests.device.networks import STREAMS, dense, normal
+from tests.formats.c.building import run
+from tests.formats.c.networks import STREAMS, dense, normal
 from tests.graph.networks import denoiser, written
 from twogate.core.stages import Activation, Dense, Scale
 from twogate.errors import ConversionError

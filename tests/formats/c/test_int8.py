@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import twogate as tg
-from tests.device.building import Built, run
-from tests.device.networks import STREAMS, WINDOWS, inputs_for, normal
+from tests.formats.c.building import Built, run
+from tests.formats.c.networks import STREAMS, WINDOWS, inputs_for, normal
 from twogate.api.device import export_c
 from twogate.errors import FileError, InputError
 from twogate.formats.c.precision import quantise

@@ -8,8 +8,8 @@ import onnx
 import pytest
 from onnx import helper
 
-from tests.graph.small_graphs import noise, parsed, single
-from tests.graph.traced import assert_matches_onnx_runtime, run, trace
+from tests.formats.onnx.small_graphs import noise, parsed, single
+from tests.formats.onnx.traced import assert_matches_onnx_runtime, run, trace
 from twogate.errors import ConversionError
 from twogate.formats.limits import Budget
 from twogate.formats.onnx import reader

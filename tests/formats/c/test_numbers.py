@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import twogate as tg
-from tests.device.building import COMPILERS, Built, run
-from tests.device.networks import (
+from tests.formats.c.building import COMPILERS, Built, run
+from tests.formats.c.networks import (
     FIXED_LENGTHS,
     STREAMS,
     WINDOWS,

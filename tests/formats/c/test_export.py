@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import twogate as tg
-from tests.device.building import STRICT, run
-from tests.device.networks import FIXED_LENGTHS, STREAMS, WINDOWS, dense, normal
+from tests.formats.c.building import STRICT, run
+from tests.formats.c.networks import FIXED_LENGTHS, STREAMS, WINDOWS, dense, normal
 from twogate.api.device import export_c
 from twogate.api.subjects import subject_of
 from twogate.core.branches import walk

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not PYTHON, reason="TF_KERAS_PYTHON names no Pyt
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder, here = tmp_path_factory.mktemp("keras_2"), Path(__file__).resolve()
-    script, models = here.with_name("keras_2_reference.py"), here.parents[3] / "shared" / "models"
+    script, models = here.with_name("keras_2_reference.py"), here.parents[4] / "shared" / "models"
     environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
     subprocess.run([PYTHON, script, folder, models], check=True, env=environment)
     return folder

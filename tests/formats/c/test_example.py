@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.device.building import STRICT, run
+from tests.formats.c.building import STRICT, run
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "wav_effect"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "wav_effect"
 
 
 def test_the_program_does_to_a_wav_file_what_pytorch_does(tmp_path):

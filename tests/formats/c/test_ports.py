@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import twogate as tg
-from tests.device.building import STRICT, run
-from tests.device.networks import normal
-from tests.device.test_cortex_m4 import run_on_cortex_m4
+from tests.formats.c.building import STRICT, run
+from tests.formats.c.networks import normal
+from tests.formats.c.test_cortex_m4 import run_on_cortex_m4
 
 torch = pytest.importorskip("torch")
 nn = torch.nn

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import twogate as tg
-from tests.device.networks import STREAMS, WINDOWS, dense, inputs_for, normal, outputs_so_far
+from tests.formats.c.networks import STREAMS, WINDOWS, dense, inputs_for, normal, outputs_so_far
 from twogate.core.mask_stages import Hold
 from twogate.core.time_stages import Centre, Flip, Pool
 from twogate.errors import InputError

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import twogate as tg
-from tests.device.building import Built
-from tests.device.networks import dense
+from tests.formats.c.building import Built
+from tests.formats.c.networks import dense
 from twogate.api.device import export_c
 from twogate.api.streaming import stream_lines
 from twogate.errors import ConversionError

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.graph.traced import assert_matches_onnx_runtime, trace
+from tests.formats.onnx.traced import assert_matches_onnx_runtime, trace
 from twogate.formats.onnx.source import OnnxSource
 from twogate.graph.primitives import Loop, Take
 from twogate.graph.source import NeedsValueError

@@ -10,7 +10,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from tests.graph.traced import run
+from tests.formats.onnx.traced import run
 from twogate.errors import ConversionError
 from twogate.formats.onnx.constants import nodes_in
 from twogate.formats.onnx.operators.registry import OPERATORS
@@ -128,7 +128,7 @@ def test_the_rest_is_refused_by_name(cases):
 
 
 def test_the_docs_list_every_operator():
-    page = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "operators.md").read_text()
     table = page[page.index("| Family") :].split("\n\n")[0]
     assert sorted(re.findall(r"`(\w+)`", table)) == sorted(OPERATORS)
     assert all(f"`{kind}`" in page.split("## What is refused")[1] for kind in REFUSED)
