@@ -1,0 +1,76 @@
+"""Matrices in int8, bfloat16 or float16, and the arithmetic that the kernels and the C follow."""
+
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from twogate.core.arrays import Array
+
+Precision = Literal["int8", "bfloat16", "float16"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+
+
+def to_int8(rows: Array) -> tuple[Array, Array]:
+    """Whole numbers from -127 to 127, and the float32 scale (...,) of each row (..., n).
+
+    A row that is not finite has the scale NaN, and one too small to invert has the scale 0.
+    """
+    largest = np.abs(rows).max(axis=-1).astype(np.float32)
+    usable = np.isfinite(largest) & (largest >= np.float32(1e-30))
+    inverse = np.float32(127) / np.where(usable, largest, 1)
+    whole = np.rint(np.where(usable[..., None], rows, 0).astype(np.float32) * inverse[..., None])
+    scales = np.where(np.isfinite(largest), usable * largest / np.float32(127), np.nan)
+    return whole.astype(np.int8), scales.astype(np.float32)
+
+
+def to_bfloat16(values: Array) -> Array:
+    """The high 16 bits of each float32, as uint16, rounded to the nearest and ties to even."""
+    bits = np.asarray(values, np.float32).view(np.uint32)
+    rounded = (bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16
+    return np.where(np.isnan(values), 0x7FC0, rounded).astype(np.uint16)
+
+
+def from_bfloat16(bits: Array) -> Array:
+    return (bits.astype(np.uint32) << 16).view(np.float32)
+
+
+class NarrowMatrix:
+    """A matrix (outputs, inputs) in one of `PRECISIONS`. `np.asarray` widens it to float32."""
+
+    def __init__(self, precision: Precision, values: Array, scales: Array | None = None) -> None:
+        """`values` are int8 with `scales` (outputs,), bfloat16's bits as uint16, or float16."""
+        self.precision = precision
+        self.shape: tuple[int, ...] = values.shape
+        self._values, self._scales = values, scales
+
+    @classmethod
+    def rounded(cls, matrix: Array, precision: Precision) -> "NarrowMatrix":
+        if precision == "int8":
+            return cls(precision, *to_int8(matrix))
+        narrow = to_bfloat16(matrix) if precision == "bfloat16" else matrix.astype(np.float16)
+        return cls(precision, narrow)
+
+    def stored(self) -> tuple[Array, Array | None]:
+        """The values and scales, as the constructor takes them."""
+        return self._values, self._scales
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        values, scales = self.stored()
+        wide = from_bfloat16(values) if self.precision == "bfloat16" else values.astype(np.float32)
+        return np.asarray(wide if scales is None else wide * scales[:, None], dtype)
+
+    def product(self, x: Array) -> Array:
+        """x (..., inputs) times the transpose, in float32."""
+        return self.reference_product(x).astype(np.float32)
+
+    def reference_product(self, x: Array) -> Array:
+        """The product's definition, summed in float64. Only float16 leaves x unrounded."""
+        values, scales = self.stored()
+        result: Array
+        if scales is not None:
+            whole, steps = to_int8(x)
+            result = (whole.astype(np.float64) @ values.T) * steps[..., None] * scales
+        else:
+            x = from_bfloat16(to_bfloat16(x)) if self.precision == "bfloat16" else x
+            result = x @ np.asarray(self, np.float64).T
+        return result
