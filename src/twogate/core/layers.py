@@ -1,15 +1,16 @@
 """The kinds of layer, on NumPy arrays."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from twogate.core.arrays import Array, common_dtype, numbers, positive
 from twogate.core.cell import Cell, check_choice
+from twogate.core.narrow import NarrowMatrix, Precision
 from twogate.core.recurrent import LAYER_CLASSES, Recurrent
-from twogate.core.weights import Sizes, Stack, named_arrays
+from twogate.core.weights import Sizes, Stack, matrix_precision, named_arrays
 from twogate.errors import InputError
 
 
@@ -239,3 +240,17 @@ def cell_of(layer: Recurrent) -> Cell:
 def weights_of(layer: Recurrent) -> Stack:
     """The layer's own read-only arrays, as [layer][direction]."""
     return layer._weights
+
+
+def precision_of(layer: Recurrent) -> Precision | None:
+    return matrix_precision(layer._weights[0][0].weight_ih)
+
+
+def narrowed(layer: Recurrent, precision: Precision | None) -> Recurrent:
+    """The layer with its matrices rounded to `precision`; for None, with them as plain arrays."""
+    if precision == precision_of(layer):
+        return layer
+    named: dict[str, Any] = {k: np.asarray(a) for k, a in named_arrays(layer._weights).items()}
+    if precision:
+        named |= {k: NarrowMatrix.rounded(a, precision) for k, a in named.items() if a.ndim == 2}
+    return type(layer)._from_arrays(layer._cell, named)

@@ -37,6 +37,9 @@ def from_bfloat16(bits: Array) -> Array:
 class NarrowMatrix:
     """A matrix (outputs, inputs) in one of `PRECISIONS`. `np.asarray` widens it to float32."""
 
+    ndim = 2
+    dtype = np.dtype(np.float32)  # of what it widens to, and of its products
+
     def __init__(self, precision: Precision, values: Array, scales: Array | None = None) -> None:
         """`values` are int8 with `scales` (outputs,), bfloat16's bits as uint16, or float16."""
         self.precision = precision
@@ -53,6 +56,17 @@ class NarrowMatrix:
     def stored(self) -> tuple[Array, Array | None]:
         """The values and scales, as the constructor takes them."""
         return self._values, self._scales
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def __getitem__(self, rows: slice) -> "NarrowMatrix":
+        values, scales = self.stored()
+        return NarrowMatrix(self.precision, values[rows], None if scales is None else scales[rows])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NarrowMatrix, (self.precision, *self.stored())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         values, scales = self.stored()

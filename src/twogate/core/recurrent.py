@@ -14,7 +14,14 @@ from twogate.core.cell import DESCRIPTION_KEY, Cell
 from twogate.core.state import State, StateLike, StateShape
 from twogate.core.stream import LayerStream
 from twogate.core.trace import Trace, TracedCall
-from twogate.core.weights import Sizes, Stack, named_arrays, parse_arrays, random_arrays
+from twogate.core.weights import (
+    Sizes,
+    Stack,
+    matrix_precision,
+    named_arrays,
+    parse_arrays,
+    random_arrays,
+)
 from twogate.errors import InputError
 
 MOST_PARAMETERS = 2**31
@@ -71,7 +78,9 @@ class Recurrent:
             raise InputError("A layer is either reverse or bidirectional. Pass only one of them.")
         names = self._sizes.names(cell)
         self._kernels = [
-            engine.native_layer(cell, names, [getattr(w, n) for w in directions for n in names])
+            engine.native_layer(
+                cell, names, [np.asarray(getattr(w, n)) for w in directions for n in names]
+            )
             for directions in self._weights
         ]
         for kernel in self._kernels:
@@ -134,7 +143,7 @@ class Recurrent:
         return cls._from_arrays(cell, named)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.from_state_dict, (self.state_dict(),)
+        return self.from_state_dict, (self._described(named_arrays(self._weights)),)
 
     @property
     def input_size(self) -> int:
@@ -175,8 +184,13 @@ class Recurrent:
         return self._dtype
 
     def state_dict(self) -> dict[str, Array]:
-        """Copies of the weights under PyTorch's names, with a description of a non-default cell."""
-        named = {name: array.copy() for name, array in named_arrays(self._weights).items()}
+        """Copies of the weights under PyTorch's names, with a description of a non-default cell.
+
+        A quantized layer gives its rounded weights as float32.
+        """
+        return self._described({k: np.array(a) for k, a in named_arrays(self._weights).items()})
+
+    def _described(self, named: dict[str, Array]) -> dict[str, Array]:
         if self._cell.options() or not self._cell.is_classic:
             named[DESCRIPTION_KEY] = self._cell.to_array()
         return named
@@ -274,6 +288,7 @@ class Recurrent:
             "proj_size": sizes.proj_size or None,
             **self._cell.options(),
             "dtype": "float64" if self.dtype == np.float64 else None,
+            "precision": matrix_precision(self._weights[0][0].weight_ih),
         }
         options = "".join(f", {k}={value!r}" for k, value in shown.items() if value is not None)
         return f"{type(self).__name__}({sizes.input_size}, {sizes.hidden_size}{options})"

@@ -7,14 +7,17 @@ import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.core.cell import Cell
+from twogate.core.narrow import NarrowMatrix
 from twogate.core.specs import Results
 from twogate.core.weights import Weights
 
 
 class NumPyOps:
-    def linear(self, x: Array, weight: Array, bias: Any = None, rows: slice | None = None) -> Any:
+    def linear(self, x: Array, weight: Any, bias: Any = None, rows: slice | None = None) -> Any:
         rows = rows or slice(None)
-        return x @ weight[rows].T + (0 if bias is None else bias[rows])
+        part = weight[rows]
+        product = part.reference_product(x) if isinstance(part, NarrowMatrix) else x @ part.T
+        return product + (0 if bias is None else bias[rows])
 
     def split(self, x: Array, sizes: Sequence[int]) -> list[Array]:
         return np.split(x, np.cumsum(sizes[:-1], dtype=int), axis=-1)

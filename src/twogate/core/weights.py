@@ -10,18 +10,22 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from twogate.core.arrays import Array, common_dtype, frozen, numbers
 from twogate.core.cell import Cell
+from twogate.core.narrow import NarrowMatrix, Precision
 from twogate.core.specs import PARAMETERS
 from twogate.errors import InputError
 
 
 class Weights(NamedTuple):
-    """One direction of one layer: the `PARAMETERS` that its cell has, and None for the rest."""
+    """One direction of one layer: the `PARAMETERS` that its cell has, and None for the rest.
 
-    weight_ih: Array
+    In a narrow layer, every matrix is a `NarrowMatrix` of one precision.
+    """
+
+    weight_ih: Array | Any
     weight_hh: Array | Any = None
     bias_ih: Array | None = None
     bias_hh: Array | None = None
-    weight_hr: Array | None = None
+    weight_hr: Array | Any = None
     gain_ih: Array | None = None
     gain_hh: Array | None = None
     gain_c: Array | None = None
@@ -94,9 +98,21 @@ def named_arrays(stack: Stack) -> dict[str, Array]:
     }
 
 
+def matrix_precision(matrix: object) -> Precision | None:
+    return matrix.precision if isinstance(matrix, NarrowMatrix) else None
+
+
+def widened_weights(weights: Weights) -> Weights:
+    """With each narrow matrix as a float32 array."""
+    return Weights._make(np.asarray(a) if matrix_precision(a) else a for a in weights)
+
+
 def parse_arrays(cell: Cell, named: Mapping[str, ArrayLike]) -> tuple[Sizes, Stack]:
     """Check arrays under PyTorch's names against each other, and take copies of them."""
-    arrays = {name: numbers(value, name) for name, value in named.items()}
+    arrays: dict[str, Any] = {
+        name: value if isinstance(value, NarrowMatrix) else numbers(value, name)
+        for name, value in named.items()
+    }
     sizes = _infer_sizes(cell, arrays)
     for name, shape in sizes.shapes(cell):
         if name not in arrays:
@@ -110,11 +126,22 @@ def parse_arrays(cell: Cell, named: Mapping[str, ArrayLike]) -> tuple[Sizes, Sta
         raise InputError(
             f"The {cell.spec.name} has no use for {min(unused)}. Check the kind of cell."
         )
-    dtype = common_dtype(*arrays.values())
+    precisions = {matrix_precision(array) for array in arrays.values() if array.ndim == 2}
+    if len(precisions) > 1:
+        got = " and ".join(sorted(precision or "float" for precision in precisions))
+        raise InputError(
+            f"The matrices of one layer must share a precision, got {got}. Quantize it as a whole."
+        )
+    dtype = np.dtype(np.float32) if any(precisions) else common_dtype(*arrays.values())
 
     def weights(end: str) -> Weights:
-        present = [name for name in Weights._fields if name + end in arrays]
-        return Weights(**{name: frozen(arrays[name + end], name, dtype) for name in present})
+        own = {name: arrays[name + end] for name in Weights._fields if name + end in arrays}
+        return Weights(
+            **{
+                name: a if matrix_precision(a) else frozen(a, name, dtype)
+                for name, a in own.items()
+            }
+        )
 
     return sizes, tuple(
         tuple(weights(suffix(layer, direction)) for direction in range(sizes.directions))
