@@ -13,9 +13,9 @@ import twogate as tg
 from tests.formats.c.building import COMPILERS, STRICT, Built, BuiltGraph, run
 from tests.formats.c.networks import FIXED_LENGTHS, WINDOWS, dense
 from tests.formats.keras import everyday_keras
+from tests.formats.onnx.random_graphs import random_graph
 from tests.formats.torch_export import everyday_torch
 from tests.graph.networks import denoiser, normal, written
-from tests.formats.onnx.random_graphs import random_graph
 from twogate.core.branches import Sum
 from twogate.core.time_stages import Flatten, Last, Recurrence
 from twogate.errors import ConversionError, InputError
@@ -89,9 +89,10 @@ def test_states_are_carried_read_and_set(compiler, tmp_path):
 
 @pytest.mark.parametrize("size", [3, 21, 40])
 def test_states_may_shift_either_way_and_change_places(size, tmp_path):
+    row = f"float[{size}]"
     text = f"""
-        (float[1] x, float[{size}] a, float[{size}] b, float[{size}] c, float[{size}] d, float[{size}] e)
-        => (float[{size}] y, float[{size}] a2, float[{size}] b2, float[{size}] c2, float[{size}] d2, float[{size}] e2) {{
+        (float[1] x, {row} a, {row} b, {row} c, {row} d, {row} e)
+        => ({row} y, {row} a2, {row} b2, {row} c2, {row} d2, {row} e2) {{
             later = Slice (a, one, end)
             a2 = Concat <axis = 0> (later, x)
             earlier = Slice (b, zero, last)

@@ -15,7 +15,7 @@ import twogate as tg
 from tests.formats.c.building import STRICT, BuiltGraph, run
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "denoise"
-WORDS = "The update gate decides how much of the old state is kept, and the reset gate how much is read."
+WORDS = "The update gate decides how much of the state is kept, and the reset gate how much is read"
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +42,12 @@ def log_power(audio, size=512):
 
 
 def concealment_features(audio):
-    x = spectra(audio, 320)
-    return [np.concatenate([log_power(audio, 320), x.real, x.imag, np.abs(x), np.angle(x)], -1)]
+    """Power on the scale that the model's last nodes undo, phases, and two rows of flags."""
+    phase, power = (
+        np.angle(spectra(audio, 320)),
+        (log_power(audio, 320) / np.log(1e20) + 0.6) / 0.786,
+    )
+    return [np.concatenate([power, np.cos(phase), np.sin(phase), 0 * power, 0 * power + 1], -1)]
 
 
 _SILERO = {"shapes": {"input": (1, 576)}, "constants": {"sr": 16000}}

@@ -13,8 +13,8 @@ from torch.nn.utils import rnn
 
 import twogate as tg
 import twogate.torch
-from tests.formats.torch_export.everyday_torch import MODELS, Model, build, disturbed
 from tests.formats.onnx.traced import run
+from tests.formats.torch_export.everyday_torch import MODELS, Model, build, disturbed
 from twogate.errors import ConversionError, InputError
 from twogate.formats.torch_export.exporters import quietly
 from twogate.formats.torch_export.flat import leaves

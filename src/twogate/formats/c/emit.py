@@ -18,7 +18,6 @@ from twogate.formats.c.tiling import loops_of, partial_sums, term_strides, tilin
 
 _IDENTITIES = {"add": 0, "multiply": 1, "maximum": -np.inf, "minimum": np.inf}
 _BLOCK = 128  # terms that are added one after the other
-_MOST_UNROLLED = 3  # terms in the innermost loops of a reduction
 
 _Load = Callable[[], str]  # writes a factor's load, at the loops' current places
 
@@ -65,12 +64,17 @@ class _Writer:
         assert loops is not None
         self._kernel, self._loops, self._tiling = kernel, loops, tiling_of(kernel)
         self._sizes = (*loops.outer, *loops.inner)
-        # In the model's own order: neighbouring taps often cancel, which keeps the sums small.
-        self._inner = range(len(loops.outer), len(self._sizes))
+        # The model's own order keeps sums small, as neighbouring taps often cancel. But two short
+        # loops within each other are slow, so then the longest goes innermost.
+        self._inner = list(range(len(loops.outer), len(self._sizes)))
+        if len(self._inner) > 2:
+            self._inner.sort(key=self._sizes.__getitem__)
+        self._depths = [self._sizes[at] for at in self._inner]
         starts = (term.start for term in kernel.terms)
         self._terms = list(zip(starts, term_strides(kernel, loops), strict=True))
         self._operands = Operands(loops, self._tiling.vector)
         self._at = self._operands.at
+        self._shared: int | None = None  # the factor that a wide tile's rows have in common
         self._lines: list[str] = []
         self._depth = 0
 
@@ -117,12 +121,20 @@ class _Writer:
 
     @contextmanager
     def _rows(self) -> Iterator[None]:
-        row, rows = self._tiling.row, self._tiling.rows
+        """With 16 lanes a tile has half the vectors, so it takes more rows to hide the latency."""
+        _, _, width, _, row, rows = self._tiling
         with ExitStack() as stack:
             if row is not None:
-                self._at[row] = "row + r" if (size := self._sizes[row]) > rows else "r"
+                size, tall = self._sizes[row], rows
+                if width == 16:
+                    choices = range(min(size, 2 * rows), min(size, rows + rows // 2) - 1, -1)
+                    tall = min(choices, key=lambda n: -size % n)
+                count = f"LANES16 > 8 ? {tall} : {rows}" if tall > rows else str(rows)
+                self._line(f"enum {{ ROWS = {count} }};")
+                self._at[row] = "row + r" if size > rows else "r"
                 if size > rows:
-                    stack.enter_context(self._stepping("row", size, str(rows), not size % rows))
+                    exact = not size % rows and not size % tall
+                    stack.enter_context(self._stepping("row", size, "ROWS", exact))
             yield
 
     def _map(self) -> None:
@@ -159,6 +171,13 @@ class _Writer:
             for x, strides in self._terms
         ]
         tile = _Tile(ways, rows, "VECTORS")
+        row = self._tiling.row
+        shared = [
+            n
+            for n, (_, s) in enumerate(self._terms)
+            if row is not None and s[vector] and not s[row]
+        ]
+        self._shared = shared[0] if shared and blocks * width > 16 else None
         with ExitStack() as stack:
             if count > 1:
                 stack.enter_context(self._braces(f"FOR(panel, {count}, 1)"))
@@ -173,7 +192,7 @@ class _Writer:
 
     def _sums(self, tile: "_Tile", first: str, factors: Sequence[_Load], width: int) -> str:
         """Reduce a tile, starting from `first`. A long sum goes by blocks, which rounds less."""
-        inner, identity = self._loops.inner, self._identity(width)
+        inner, identity = self._depths, self._identity(width)
         block = tile.ways * max(1, _BLOCK // math.prod(inner[1:]))
         if self._kernel.join != "add" or 2 * inner[0] <= 3 * block:
             others = f"w ? {identity} : " * (tile.ways > 1 and first != identity)
@@ -195,9 +214,9 @@ class _Writer:
     def _terms_into(
         self, tile: "_Tile", factors: Sequence[_Load], width: int, offset: str = "", size: int = 0
     ) -> None:
-        """The outermost loop may be cut to `size` steps. The longest deals its terms to the ways."""
-        sizes = [size or self._loops.inner[0], *self._loops.inner[1:]]
-        longest = self._loops.inner.index(max(self._loops.inner))
+        """The outermost loop may be cut to `size` steps. The longest feeds the partial sums."""
+        sizes = [size or self._depths[0], *self._depths[1:]]
+        longest = self._depths.index(max(self._depths))
         whole = sizes[longest] - sizes[longest] % tile.ways
         for start, end, ways in (
             (0, whole, tile.ways),
@@ -210,12 +229,21 @@ class _Writer:
                     places = [offset * (n == 0), name]
                     places += [str(start or ""), "w" * (tile.ways > 1)] * (n == longest)
                     self._at[at] = " + ".join(filter(None, places))
-                    unrolled = step == 1 and math.prod(sizes[n:]) * tile.ways <= _MOST_UNROLLED
-                    head = f"EACH({name}, {count})" if unrolled else f"FOR({name}, {count}, {step})"
-                    if name:
-                        stack.enter_context(self._braces(head))
+                    if name or (n == longest and self._shared is not None):
+                        stack.enter_context(self._braces(name and f"FOR({name}, {count}, {step})"))
                 if end > start:
-                    self._accumulate(tile.each(ways), tile.sum(), factors, width)
+                    self._term(tile, ways, list(factors), width)
+
+    def _term(self, tile: "_Tile", ways: int, factors: list[_Load], width: int) -> None:
+        """A factor that the rows share is pinned, or compilers would load it again for each."""
+        if self._shared is not None:
+            pinned = tile._replace(rows=1, name="shared")
+            self._line(f"vec{width} {pinned.declared};")
+            self._line(
+                pinned.each(ways), f"{pinned.sum()} = pin{width}({factors[self._shared]()});"
+            )
+            factors[self._shared] = pinned.sum
+        self._accumulate(tile.each(ways), tile.sum(), factors, width)
 
     def _declare(self, tile: "_Tile", value: str, width: int) -> None:
         self._line(f"vec{width} {tile.declared};")
@@ -305,7 +333,7 @@ class _Tile(NamedTuple):
 
     @property
     def declared(self) -> str:
-        return self._axes(str(self.ways), str(self.rows), self.vectors)
+        return self._axes(str(self.ways), "ROWS", self.vectors)
 
     def sum(self, way: str = "w") -> str:
         return self._axes(way, "r", "v")
@@ -315,5 +343,5 @@ class _Tile(NamedTuple):
 
     def each(self, ways: int = 0) -> str:
         """The loops over its rows and vectors, and over so many of its ways."""
-        counts = {"w": self.ways > 1 and ways, "r": self.rows > 1 and self.rows, "v": self.vectors}
+        counts = {"w": self.ways > 1 and ways, "r": self.rows > 1 and "ROWS", "v": self.vectors}
         return " ".join(f"EACH({name}, {count})" for name, count in counts.items() if count)

@@ -26,6 +26,8 @@ from twogate.graph.primitives import Concat, Loop, Map, MatMul, Reduce, Reshape,
 from twogate.graph.program import Program
 from twogate.graph.tensor import Node, Tensor
 
+_UNUSUAL = 1.15  # how much cheaper another layout must be, since its neighbours may pay for it
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -222,7 +224,9 @@ class _Planner:
             return Kernel([Store(layout.whole(buffer, shape), TOTAL)], tuple(moved), join)
 
         orders = [order, *(sorted(order, key=last.__eq__) for last in order[:-1])]
-        best = min(orders, key=lambda order: tiling_of(kernel(order)).cost)
+        best = min(
+            orders, key=lambda o: tiling_of(kernel(o)).cost * (1 if o is order else _UNUSUAL)
+        )
         self._block.add(kernel(best), dense=True)
         return Strided(shape, buffer, layout.merged(layout.dense(sizes, best)))
 

@@ -16,6 +16,7 @@ WIDTHS = (16, 8, 4, 1)  # the most lanes that a kernel may use; the processor ma
 _REGISTERS = 16
 _LATENCY = 4  # of a multiply-add
 _CALL = 8  # a kernel's own cost, and that of passing its result through memory
+_STALL = 16  # of a load that straddles two recent stores, as an overlapping vector does
 _MOST_CALLS = 64  # pointwise functions in a kernel
 _MOST_AFTER_SUMS = 6.0  # their cost after a tile, where they are written out for every register
 _COSTS = {
@@ -135,7 +136,8 @@ def _choices(problem: _Problem) -> Iterator[tuple[int, int, int]]:
 def _maps(problem: _Problem) -> Iterator[Tiling]:
     for vector, size, width in _choices(problem):
         each = -(-size // width) * problem.finish(vector, width) + 1
-        yield Tiling(math.prod(problem.loops.outer) // size * each, vector, width)
+        stall = _STALL * bool(size % width)
+        yield Tiling(math.prod(problem.loops.outer) // size * each + stall, vector, width)
 
 
 def _tiles(problem: _Problem) -> Iterator[Tiling]:
@@ -164,9 +166,10 @@ def _tile(problem: _Problem, tiling: Tiling) -> float:
         across, down = blocks if term[vector] else 1, rows if row is not None and term[row] else 1
         loads += across * down * _load(term[vector], width)
         shared += across * -(-width // 8) if term[vector] and down < rows else 0
-    if sums + shared + 1 > _REGISTERS:
+    ways = partial_sums(sums, max(inner))
+    if ways * sums + shared + 1 > _REGISTERS:
         return math.inf
-    wait = _LATENCY / partial_sums(sums, max(inner)) * (1.1 if math.prod(inner) > 16 else 0.5)
+    wait = _LATENCY / ways * (1.3 if math.prod(inner) > 16 else 0.5)
     step = max(blocks * rows * _vectors(width) / 2, loads, wait) + 0.1 * loads + 0.1
     return math.prod(inner) * step + blocks * rows * problem.finish(vector, width) + 4
 
