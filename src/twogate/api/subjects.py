@@ -8,11 +8,12 @@ from twogate.api.whole import with_steps
 from twogate.core.arrays import Array
 from twogate.core.branches import walk, weight_count
 from twogate.core.chain import Chain
+from twogate.core.precision import with_dtype
 from twogate.core.time_stages import Centre, Recurrence
 from twogate.errors import ConversionError
 from twogate.formats.c import passes
 from twogate.formats.c.interface import EXACT
-from twogate.formats.c.precision import as_int8, with_dtype
+from twogate.formats.c.precision import as_int8
 from twogate.formats.c.subjects import ChainSubject, GraphSubject, Subject
 from twogate.formats.contents import Contents
 from twogate.graph.lowering import needs_whole_sequence

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from twogate.core.arrays import Array
+from twogate.core.narrow import NarrowMatrix
 from twogate.core.stages import Embedding, Signal, SignalShape, Stage
 from twogate.core.time_stages import TimeStage
 from twogate.errors import InputError
@@ -46,8 +48,12 @@ def walk(stages: Sequence[Stage]) -> Iterator[Stage]:
                 yield from walk(branch)
 
 
+def parameters_of(stages: Sequence[Stage]) -> Iterator[Array | NarrowMatrix]:
+    return (parameter for stage in walk(stages) for parameter in stage.parameters())
+
+
 def weight_count(stages: Sequence[Stage]) -> int:
-    return sum(array.size for stage in walk(stages) for array in stage.arrays())
+    return sum(parameter.size for parameter in parameters_of(stages))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """A whole network, described once as a list of stages."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,16 @@ from numpy.typing import ArrayLike
 
 from twogate.core import arrays
 from twogate.core.arrays import Array
-from twogate.core.branches import Sum, input_size_of, output_shape_of, run_stages, walk
+from twogate.core.branches import (
+    Sum,
+    input_size_of,
+    output_shape_of,
+    parameters_of,
+    run_stages,
+    walk,
+)
 from twogate.core.chain_stream import ChainStream
+from twogate.core.narrow import NarrowMatrix
 from twogate.core.recurrent import Recurrent
 from twogate.core.stages import Activation, Embedding, Signal, SignalShape, Stage
 from twogate.core.time_stages import Flatten, Last, Recurrence
@@ -48,7 +56,8 @@ class Chain:
             )
         else:
             self._output_shape = output_shape_of(self.stages, SignalShape(self.input_size))
-        self._dtype = arrays.common_dtype(*self._arrays())
+        wide = (p for p in parameters_of(self.stages) if isinstance(p, np.ndarray))
+        self._dtype = arrays.common_dtype(*wide)
 
     @classmethod
     def _stages_of(cls, item: object) -> Iterable[Stage]:
@@ -57,9 +66,6 @@ class Chain:
         if isinstance(item, Recurrent):
             return [Recurrence(item)]
         return item.stages if isinstance(item, Chain) else cls._adapt(item)
-
-    def _arrays(self) -> Iterator[Array]:
-        return (array for stage in walk(self.stages) for array in stage.arrays())
 
     @property
     def takes_tokens(self) -> bool:
@@ -143,6 +149,9 @@ def _outline(stages: Iterable[Stage]) -> str:
             return " + ".join(map(_outline, stage.branches))
         if isinstance(stage, Activation):
             return stage.function
-        return repr(stage.layer) if isinstance(stage, Recurrence) else stage.kind
+        if isinstance(stage, Recurrence):
+            return repr(stage.layer)
+        narrow = (p.precision for p in stage.parameters() if isinstance(p, NarrowMatrix))
+        return " ".join([*narrow, stage.kind])
 
     return f"[{', '.join(map(name, stages))}]"

@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from twogate.core.arrays import Array, frozen, positive
+from twogate.core.narrow import NarrowMatrix
 from twogate.errors import InputError
 
 
@@ -52,14 +53,20 @@ class Stage(ABC):
         """The shape that it makes of `shape`, whose width already matches `input_size`."""
         return shape
 
-    def arrays(self) -> Iterator[Array]:
+    def parameters(self) -> Iterator[Array | NarrowMatrix]:
+        """Its weights as it holds them."""
         for field in fields(self):
-            if isinstance(value := getattr(self, field.name), np.ndarray):
+            if isinstance(value := getattr(self, field.name), np.ndarray | NarrowMatrix):
                 yield value
+
+    def arrays(self) -> Iterator[Array]:
+        """Its weights, with narrow matrices widened."""
+        return map(np.asarray, self.parameters())
 
     def _own(self, name: str, axes: tuple[int | str, ...]) -> None:
         """Replace a field by a read-only copy. An axis is a required size, or a free one's name."""
-        array = frozen(getattr(self, name), name)
+        value = getattr(self, name)
+        array = value if isinstance(value, NarrowMatrix) else frozen(value, name)
         fits = array.ndim == len(axes) and array.size > 0
         if not fits or any(
             a != n for a, n in zip(axes, array.shape, strict=True) if type(a) is int
@@ -84,7 +91,7 @@ class Embedding(Stage):
     """Looks tokens (batch, time) up in a table. With `mask_zero`, token 0 marks a skipped step."""
 
     kind = "embedding"
-    weight: Array
+    weight: Array | NarrowMatrix
     mask_zero: bool = False
 
     def __post_init__(self) -> None:
@@ -95,15 +102,24 @@ class Embedding(Stage):
 
     def apply(self, signal: Signal) -> Signal:
         tokens, mask = signal
-        known = (tokens >= 0) & (tokens < len(self.weight)) & (tokens == np.floor(tokens))
+        count = self.weight.shape[0]
+        known = (tokens >= 0) & (tokens < count) & (tokens == np.floor(tokens))
         if not known.all():
             raise InputError(
-                f"Tokens must be whole numbers from 0 to {len(self.weight) - 1}, "
+                f"Tokens must be whole numbers from 0 to {count - 1}, "
                 f"got {tokens[~known][0]}. Check the vocabulary."
             )
         if self.mask_zero:
             mask = tokens != 0 if mask is None else mask & (tokens != 0)
-        return Signal(self.weight[tokens.astype(np.intp)], mask)
+        return Signal(_rows(self.weight, tokens.astype(np.intp)), mask)
+
+
+def _rows(table: Array | NarrowMatrix, index: Array) -> Array:
+    """`table[index]`. Of a narrow table, only these rows are widened."""
+    if not isinstance(table, NarrowMatrix):
+        return table.take(index, axis=0)
+    parts = (part[index.ravel()] for part in table.stored() if part is not None)
+    return np.asarray(NarrowMatrix(table.precision, *parts)).reshape(*index.shape, table.shape[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,24 +127,29 @@ class Dense(Stage):
     """x @ weight.T + bias."""
 
     kind = "dense"
-    weight: Array
+    weight: Array | NarrowMatrix
     bias: Array | None = None
 
     def __post_init__(self) -> None:
         self._own("weight", ("outputs", "inputs"))
         if self.bias is not None:
-            self._own("bias", (len(self.weight),))
+            self._own("bias", self.weight.shape[:1])
 
     @property
     def input_size(self) -> int:
         return int(self.weight.shape[1])
 
     def output_shape(self, shape: SignalShape) -> SignalShape:
-        return shape._replace(width=len(self.weight))
+        return shape._replace(width=self.weight.shape[0])
 
     def apply(self, signal: Signal) -> Signal:
-        x = signal.values
-        y = (x.reshape(-1, x.shape[-1]) @ self.weight.T).reshape(*x.shape[:-1], len(self.weight))
+        x, weight = signal.values, self.weight
+        rows = x.reshape(-1, x.shape[-1])
+        if isinstance(weight, NarrowMatrix):
+            y = weight.product(rows.astype(np.float32, copy=False))
+        else:
+            y = rows @ weight.T
+        y = y.reshape(*x.shape[:-1], weight.shape[0])
         return Signal(y if self.bias is None else y + self.bias, signal.mask)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from twogate.core.arrays import Array, positive
 from twogate.core.layers import weights_of
+from twogate.core.narrow import NarrowMatrix
 from twogate.core.recurrent import Recurrent
 from twogate.core.stages import Signal, SignalShape, Stage
 from twogate.core.weights import named_arrays
@@ -58,7 +59,7 @@ class Recurrence(TimeStage):
     def output_shape(self, shape: SignalShape) -> SignalShape:
         return SignalShape(self.layer.output_size)
 
-    def arrays(self) -> Iterator[Array]:
+    def parameters(self) -> Iterator[Array | NarrowMatrix]:
         yield from named_arrays(weights_of(self.layer)).values()
 
     def apply(self, signal: Signal) -> Signal:

@@ -16,11 +16,11 @@ from twogate._extras import require
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.core.mask_stages import Masking
+from twogate.core.precision import with_dtype
 from twogate.core.recurrent import Recurrent
 from twogate.core.stages import Activation, Embedding, Scale
 from twogate.errors import ConversionError, MissingExtraError
 from twogate.formats import native, rewrites, torch_writer
-from twogate.formats.c.precision import with_dtype
 from twogate.formats.contents import cause_of
 from twogate.formats.keras.runtime import import_keras, load
 from twogate.formats.rewrites import Network
@@ -139,7 +139,7 @@ def _random_batch(chain: Chain, batch: int, time: int) -> Array:
     padding[1:2, : time // 2] = padding[2:3, time // 2 :] = True
     padding[:, time // 2] = False  # Keras's mean over an empty row is NaN
     if isinstance(first, Embedding):
-        return np.where(padding, 0, generator.integers(len(first.weight), size=(batch, time)))
+        return np.where(padding, 0, generator.integers(first.weight.shape[0], size=(batch, time)))
     x = generator.standard_normal((batch, time, chain.input_size or 1))
     if isinstance(first, Scale):
         x = first.centre + x / np.where(first.factor == 0, 1, first.factor)

@@ -10,8 +10,8 @@ from tests.formats.c.building import Built
 from tests.formats.c.networks import dense
 from twogate.api.device import export_c
 from twogate.api.streaming import stream_lines
+from twogate.core.precision import with_dtype
 from twogate.errors import ConversionError
-from twogate.formats.c.precision import with_dtype
 
 
 @pytest.fixture(scope="module")

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
+from twogate.core.precision import with_dtype
 from twogate.core.stages import Scale
 from twogate.formats.c import interface, trials
 from twogate.formats.c.interface import Interface
-from twogate.formats.c.precision import with_dtype
 from twogate.formats.c.trials import Arrays
 from twogate.graph.lowering import lower
 from twogate.graph.primitives import Loop, Map, MatMul, Recur, Reduce

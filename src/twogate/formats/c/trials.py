@@ -65,7 +65,8 @@ def chain_noise(chain: Chain, window: int | None) -> Array:
     shape = (-(-STEPS // window), window) if window else (steps,)
     skipped = rng.random(shape) < 0.1
     if isinstance(stage, Embedding):
-        return np.where(skipped & stage.mask_zero, 0, rng.integers(len(stage.weight), size=shape))
+        tokens = rng.integers(stage.weight.shape[0], size=shape)
+        return np.where(skipped & stage.mask_zero, 0, tokens)
     x = rng.standard_normal((*shape, chain.input_size or 0))
     if isinstance(stage, Scale):
         x = stage.centre + x / np.where(stage.factor == 0, 1, stage.factor)

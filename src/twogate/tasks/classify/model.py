@@ -98,9 +98,8 @@ class Classifier(ChainModel):
     def __post_init__(self) -> None:
         chain, first = self.chain, self.chain.stages[0]
         if isinstance(self._inputs, Texts):
-            fits = isinstance(first, Embedding) and len(first.weight) == len(
-                self._inputs.vocabulary
-            )
+            tokens = len(self._inputs.vocabulary)
+            fits = isinstance(first, Embedding) and first.weight.shape[0] == tokens
         else:
             fits = chain.input_size == len(self.input_names)
         if not fits or chain.returns_sequences or chain.output_size != len(self.labels):

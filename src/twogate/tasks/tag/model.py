@@ -175,7 +175,7 @@ def _check_fit(chains: Chains, settings: Settings) -> None:
         (chains.spelling, encoding.characters),
     ):
         table = chain.stages[0]
-        if not isinstance(table, Embedding) or len(table.weight) != len(vocabulary):
+        if not isinstance(table, Embedding) or table.weight.shape[0] != len(vocabulary):
             raise ValueError("a vocabulary does not fit its embedding")
     width = (chains.word.output_size or 0) + (chains.spelling.output_size or 0)
     sizes = (chains.sentence.input_size, chains.sentence.output_size)
