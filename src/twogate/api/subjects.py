@@ -8,18 +8,19 @@ from twogate.api.whole import with_steps
 from twogate.core.arrays import Array
 from twogate.core.branches import walk, weight_count
 from twogate.core.chain import Chain
+from twogate.core.narrow import NarrowMatrix
 from twogate.core.precision import with_dtype
 from twogate.core.time_stages import Centre, Recurrence
-from twogate.errors import ConversionError
+from twogate.errors import ConversionError, InputError
 from twogate.formats.c import passes
 from twogate.formats.c.interface import EXACT
 from twogate.formats.c.precision import as_int8
 from twogate.formats.c.subjects import ChainSubject, GraphSubject, Subject
 from twogate.formats.contents import Contents
+from twogate.graph import narrowing
 from twogate.graph.lowering import needs_whole_sequence
 from twogate.graph.model import Graph
-from twogate.graph.primitives import Loop, Map, Recur, Take
-from twogate.graph.program import Program
+from twogate.graph.primitives import Map, NarrowProduct, NarrowTake, Recur, Take
 from twogate.graph.sizes import by_name, listed
 from twogate.graph.tensor import Node, compact
 from twogate.tasks.base import ChainModel
@@ -36,8 +37,19 @@ def subject_of(
     every_state: bool = False,
 ) -> tuple[Subject, list[str]]:
     """The model as the exporter takes it, and notes. With `int8` its reference is rounded too."""
-    if isinstance(model, Graph):
-        return _of_graph(model, shapes, int8)
+    subject, notes = (
+        _of_graph(model, shapes, int8)
+        if isinstance(model, Graph)
+        else _of_chain(model, shapes, int8, every_state)
+    )
+    if int8 and subject.precision:
+        raise InputError(f"This model is {subject.precision} already. Leave out --int8.")
+    return subject, notes
+
+
+def _of_chain(
+    model: object, shapes: Mapping[str, Sequence[int]] | None, int8: bool, every_state: bool
+) -> tuple[Subject, list[str]]:
     original = model.chain if isinstance(model, ChainModel) else Chain([model])
     if given := by_name(shapes, "shapes"):
         original = with_steps(original, given, Contents())
@@ -98,7 +110,7 @@ def _of_graph(
     graph: Graph, shapes: Mapping[str, Sequence[int]] | None, int8: bool
 ) -> tuple[Subject, list[str]]:
     program, notes = graph._fixed(shapes)
-    nodes = list(_every_node(program))
+    nodes = list(program.every_node())
     _check_size(
         sum(array.size for array in {id(a): a for n in nodes for a in _weights(n)}.values())
     )
@@ -113,28 +125,24 @@ def _of_graph(
         for end in (program.step_inputs, program.step_outputs)
     )
     outline = "A graph from {} to {}.".format(*map(listed, ends))
-    subject = GraphSubject(program, outline, passes.for_c(program, int8=True) if int8 else program)
+    reference = passes.for_c(program, int8=True) if int8 else program
+    subject = GraphSubject(program, outline, reference, narrowing.precision_of(graph))
     wide = any(y.dtype == np.float64 for node in nodes for y in node.outputs)
     carried = ", ".join(f"{name} <- {output}" for name, output in program.states.items())
     notes = [f"{note[0].upper()}{note[1:]}." for note in notes] + [_ROUNDED] * wide
     return subject, [f"states: {carried}"] * bool(carried) + notes
 
 
-def _every_node(program: Program) -> Iterator[Node]:
-    for node in program.nodes:
-        yield node
-        if isinstance(node.primitive, Loop):
-            yield from _every_node(node.primitive.body)
-
-
-def _weights(node: Node) -> Iterator[Array]:
+def _weights(node: Node) -> Iterator[Array | NarrowMatrix]:
     yield from (
         x.value
         for x in node.inputs
         if x.value is not None and x.value.size == compact(x.value).size
     )
     if isinstance(node.primitive, Recur):
-        yield from Recurrence(node.primitive.layer).arrays()
+        yield from Recurrence(node.primitive.layer).parameters()
+    elif isinstance(node.primitive, NarrowProduct | NarrowTake):
+        yield from narrowing.matrices_of(node)
 
 
 def _check_whole_numbers(node: Node) -> None:

@@ -14,6 +14,7 @@ from twogate.core.arrays import Array
 from twogate.errors import ConversionError, MissingExtraError
 from twogate.formats import native_graph, reading
 from twogate.formats.contents import cause_of
+from twogate.formats.onnx.narrow import NarrowSource, widened
 from twogate.formats.verification import Check, compared, onnx_session
 from twogate.graph.model import Graph
 from twogate.graph.primitives import Loop
@@ -36,6 +37,13 @@ def to_bytes(graph: Graph, target: str) -> bytes:
             "layer with --layer."
         )
     model = native_graph.model_of(graph)
+    if isinstance(source := graph._source, NarrowSource):
+        if source.precision != "float16":
+            raise ConversionError(
+                f"Cannot convert exactly to ONNX: {source.precision} rounds each product's inputs "
+                "too. These can run it: twogate (.safetensors), C (.c). Or convert the original."
+            )
+        model = widened(model, source.weights)
     shapes = dict(graph._shapes)
     if shapes and not graph._failure:  # the states' sizes follow from them
         shapes |= {name: graph.inputs[name] for name in graph.states}

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +10,20 @@ import onnx
 import safetensors.numpy
 from onnx import helper, numpy_helper, serialization
 
+from twogate.core.arrays import Array
+from twogate.core.layers import narrowed
+from twogate.core.narrow import PRECISIONS, NarrowMatrix
 from twogate.errors import ConversionError
 from twogate.formats import native
 from twogate.formats.contents import Contents
 from twogate.formats.limits import Budget
 from twogate.formats.native import Json, Tensors
 from twogate.formats.onnx import reader
-from twogate.formats.onnx.constants import Scope
+from twogate.formats.onnx.constants import Scope, tensors_in
+from twogate.formats.onnx.narrow import NarrowSource, Weight, widened
 from twogate.formats.onnx.source import OnnxSource
 from twogate.graph.model import Graph
+from twogate.graph.source import Source
 
 _JSON = serialization.registry.get("json")
 _CONSTANT = "constants/"  # begins the name of a fixed input's tensor
@@ -26,8 +31,8 @@ _MOST_INLINE = 8  # whole numbers, such as axes and shapes, that stay with their
 
 
 def model_of(graph: Graph) -> onnx.ModelProto:
-    """A copy of a graph's operators."""
-    if not isinstance(graph._source, OnnxSource):
+    """A copy of a graph's operators. Those of a narrow graph lack their matrices."""
+    if not isinstance(graph._source, OnnxSource | NarrowSource):
         raise ConversionError("This graph was not read from operators, so it cannot be saved.")
     model = onnx.ModelProto()
     model.CopyFrom(graph._source.model)
@@ -38,18 +43,31 @@ def to_bytes(graph: Graph) -> bytes:
     model = model_of(graph)
     shapes, constants, states = graph._options()
     tensors = {_CONSTANT + name: value for name, value in constants.items()}
-    for name, tensor in _tensors(model.graph):
+    source = graph._source
+    weights = source.weights if isinstance(source, NarrowSource) else {}
+
+    def keep(tensor: onnx.TensorProto, key: str, name: str, array: Array) -> None:
+        while name in tensors or name in ("", "__metadata__"):
+            name += "_"
+        tensors[name] = np.array(array, order="C")
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        tensor.external_data.add(key=key, value=name)
+
+    for at, (name, tensor) in enumerate(tensors_in(model.graph)):
+        if at in weights:
+            values, scales = weights[at].matrix().stored()
+            keep(tensor, "tensor", name, values)
+            tensor.external_data.add(key="rows", value=json.dumps(weights[at].axes))
+            if scales is not None:
+                keep(tensor, "scales", f"{name}.scales", scales)
+            continue
         dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
         if dtype.isbuiltin != 1 or dtype.kind not in "fiub":
             continue
         array = numpy_helper.to_array(tensor)
         if dtype.kind == "f" or array.size > _MOST_INLINE:
-            while name in tensors or name in ("", "__metadata__"):
-                name += "_"
-            tensors[name] = np.array(array, order="C")
-            stub = onnx.TensorProto(name=tensor.name, data_location=onnx.TensorProto.EXTERNAL)
-            stub.external_data.add(key="tensor", value=name)
-            tensor.CopyFrom(stub)
+            tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
+            keep(tensor, "tensor", name, array)
     description: Json = {
         "format_version": native.FORMAT_VERSION,
         "type": "graph",
@@ -59,6 +77,7 @@ def to_bytes(graph: Graph) -> bytes:
         "notes": graph._source.notes,
         "onnx": json.loads(_JSON.serialize_proto(model)),
     }
+    description |= {"precision": source.precision} if source.precision else {}
     description["sha256"] = _digest(description, tensors)
     return safetensors.numpy.save(tensors, {native.METADATA_KEY: json.dumps(description)})
 
@@ -69,19 +88,34 @@ def read(description: Json, tensors: Tensors, path: Path) -> Contents:
         raise ValueError("its checksum does not fit its content")
     model = _JSON.deserialize_proto(json.dumps(description["onnx"]), onnx.ModelProto())
     constants = {name: tensors.pop(_CONSTANT + name) for name in description["constants"]}
-    for _, tensor in _tensors(model.graph):
-        if tensor.data_location:
-            array = tensors.pop(tensor.external_data[0].value)
-            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+    precision, weights = description.get("precision"), {}
+    for at, (_, tensor) in enumerate(tensors_in(model.graph)):
+        named = {entry.key: entry.value for entry in tensor.external_data}
+        if "rows" in named:
+            arrays = (tensors.pop(named[key]) for key in ("tensor", "scales") if key in named)
+            weights[at] = Weight(NarrowMatrix(precision, *arrays), json.loads(named["rows"]))
+            tensor.CopyFrom(onnx.TensorProto(name=tensor.name, dims=tensor.dims))
+        elif tensor.data_location:
+            tensor.CopyFrom(numpy_helper.from_array(tensors.pop(named["tensor"]), tensor.name))
     if tensors:
         raise ValueError(f"no operator uses the tensor {min(tensors)}")
 
-    def source() -> OnnxSource:
-        built = OnnxSource(model, Budget(path))
+    if precision not in (*PRECISIONS, *[None] * (not weights)):
+        raise ValueError(f"it has the unknown precision {precision!r}")
+
+    def source() -> Source:
+        built = (
+            NarrowSource(model, weights, precision)
+            if precision
+            else OnnxSource(model, Budget(path))
+        )
         built.notes = [str(note) for note in description["notes"]]
         return built
 
-    contents, _ = reader.layers_of(Scope(model.graph, reader.opset_of(model), Budget(path)))
+    whole = widened(model, weights) if weights else model
+    contents, _ = reader.layers_of(Scope(whole.graph, reader.opset_of(model), Budget(path)))
+    for name, found in contents.layers.items():
+        contents.layers[name] = replace(found, layer=narrowed(found.layer, precision))
     contents.source, contents.obstacle = source, "it is a graph"
     contents.chosen = {key: description[key] for key in ("shapes", "states")}
     contents.chosen["constants"] = constants
@@ -95,14 +129,3 @@ def _digest(description: Json, tensors: Tensors) -> str:
     for name in sorted(tensors):
         digest.update(tensors[name].tobytes())
     return digest.hexdigest()
-
-
-def _tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
-    """Initialisers and the values of nodes, in subgraphs too, each with a name."""
-    yield from ((tensor.name, tensor) for tensor in graph.initializer)
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("t"):
-                yield "".join(node.output[:1]), attribute.t
-            for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from _tensors(inner)

@@ -57,6 +57,9 @@ class Carrying(Source):
     def __reduce__(self) -> tuple[Any, ...]:
         return Carrying, (self._source, self._lifted, self._flag)
 
+    def narrowed(self, program: Program) -> Program:
+        return self._source.narrowed(program)
+
     def trace(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
         seen: list[_Seen] = []
         following = {self._flag: full((1,), 1)}
@@ -112,7 +115,8 @@ def carrying(
 
     def traced(wrapped: Carrying, sizes: Shapes) -> Program:
         added = {name: _shape_of(wrapped.inputs[name]) for name in wrapped.states}
-        program = Tracer(wrapped, constants).program(sizes | added, switches)
+        # Rounding a product's inputs would turn a last bit's difference into a large one.
+        program = Tracer(wrapped, constants, narrow=False).program(sizes | added, switches)
         return Program(program.inputs, program.outputs, {**states, **wrapped.states})
 
     def survey(sizes: Shapes) -> list[_Seen]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.core.cell import Cell
-from twogate.core.layers import cell_of, weights_of
+from twogate.core.layers import cell_of, precision_of, weights_of
+from twogate.core.narrow import NarrowMatrix
 from twogate.core.specs import PARAMETERS
 from twogate.core.weights import Weights
 from twogate.graph import moves, nn, ops
@@ -36,6 +37,8 @@ def sibling_key(recur: Recur, x: Tensor) -> object | None:
     """Independent nodes with one key run faster in one loop. None for a node that would not."""
     layer = recur.layer
     if x.shape[0] == 1 or layer.hidden_size > _MOST_SIDE_BY_SIDE or recur.masked:
+        return None
+    if precision_of(layer):  # a narrow product takes one matrix
         return None
     shapes = tuple(None if a is None else a.shape for a in weights_of(layer)[0][0])
     return x.shape, shapes, cell_of(layer).kernel[:3]
@@ -72,7 +75,8 @@ def _directions(recur: Recur, inputs: Sequence[Tensor]) -> list[_Direction]:
 def _run(cell: Cell, directions: Sequence[_Direction]) -> list[list[Tensor]]:
     """Each direction's y and final states. Tensors here lead with an axis of D packs of them."""
     first, count = directions[0], len(directions)
-    units = len(first.weights.weight_ih) // len(cell.gates)
+    outputs = first.weights.weight_ih.shape[0]
+    units = outputs // len(cell.gates)
     most = 1 if cell.layer_norm else max(_VECTOR // units, 1)  # a norm would mix a pack's units
     share = max(n for n in range(1, most + 1) if not count % n)
     packs = [directions[at : at + share] for at in range(0, count, share)]
@@ -83,7 +87,7 @@ def _run(cell: Cell, directions: Sequence[_Direction]) -> list[list[Tensor]]:
         for part in range(cell.state_count)
     ]
     _, time, batch, features = x.shape
-    hoisted = x.size // features * weights.weight_ih.shape[2] <= max(_MOST_HOISTED, 4 * x.size)
+    hoisted = x.size // features * share * outputs <= max(_MOST_HOISTED, 4 * x.size)
     if hoisted:
         rows = moves.reshape(x, (len(packs), time * batch, features))
         x = moves.reshape(cell.from_input(_OPS, weights, _Value(rows)).tensor, (*x.shape[:3], -1))
@@ -119,9 +123,9 @@ def _packed(packs: Sequence[Sequence[Weights]], gates: int) -> Weights:
             parts = parts[:, :, :, None] * np.eye(len(arrays), dtype=parts.dtype)[:, None, :, None]
         return parts.reshape(len(arrays) * len(arrays[0]), -1).T
 
-    def field(name: str) -> Array | None:
-        if getattr(packs[0][0], name) is None:
-            return None
+    def field(name: str) -> Array | NarrowMatrix | None:
+        if (alone := getattr(packs[0][0], name)) is None or isinstance(alone, NarrowMatrix):
+            return alone
         blocks = gates if PARAMETERS[name].axes[0] == "rows" else 1
         return np.stack([joined([getattr(w, name) for w in pack], blocks) for pack in packs])
 
@@ -160,7 +164,10 @@ class _GraphOps:
     """The namespace of a cell's step, for weights as `_packed` gives them."""
 
     def linear(self, x: _Value, weight: Any, bias: Any = None, rows: slice | None = None) -> _Value:
-        y = _Value(ops.matmul(x.tensor, weight[..., rows or slice(None)]))
+        if isinstance(weight, NarrowMatrix):
+            y = _Value(ops.linear(x.tensor, weight[rows] if rows else weight))
+        else:
+            y = _Value(ops.matmul(x.tensor, weight[..., rows or slice(None)]))
         return y if bias is None else y + bias[..., rows or slice(None)]
 
     def split(self, x: _Value, sizes: Sequence[int]) -> list[_Value]:

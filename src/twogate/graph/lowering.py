@@ -23,7 +23,7 @@ from twogate.core.time_stages import Centre, Flatten, Flip, Last, Pool, Recurren
 from twogate.errors import ConversionError
 from twogate.graph import moves, nn, ops
 from twogate.graph.program import Program, nodes_behind
-from twogate.graph.tensor import Tensor, constant, full, placeholder
+from twogate.graph.tensor import Tensor, full, placeholder
 
 _FAINT = 1e-25  # an input may be in any units, so only the very smallest become zero
 
@@ -147,7 +147,7 @@ def _alone(stage: Stage, step: _Step) -> _Step:
     x, real = step
     match stage:
         case Embedding(weight, mask_zero):
-            y = moves.take(constant(weight), x)
+            y = ops.embed(x, weight)
             return _Step(
                 y, ops.logical_not(ops.equal(moves.reshape(x, [1]), 0)) if mask_zero else None
             )
@@ -158,7 +158,7 @@ def _alone(stage: Stage, step: _Step) -> _Step:
         case Unmask():
             return _Step(x)
         case Dense(weight, bias):
-            y = ops.matmul(x, weight.T)
+            y = ops.linear(x, weight)
             return _Step(y if bias is None else ops.add(y, bias), real)
         case Activation(function, slope):
             return _Step(nn.ACTIVATIONS[function](x, *([] if slope is None else [slope])), real)

@@ -15,7 +15,7 @@ from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError, InputError
 from twogate.graph import carry, moves, sizes
 from twogate.graph import states as pairs
-from twogate.graph.primitives import Loop, Recur, Shape
+from twogate.graph.primitives import Recur, Shape
 from twogate.graph.program import Program
 from twogate.graph.sizes import FreeSizes, Shapes, listed
 from twogate.graph.source import NeedsValueError, Source
@@ -124,6 +124,15 @@ class Graph:
                     program, self._trial_value = self._tracer.program(shapes, value), value
                     return program
             raise error from None
+
+    def _variants(self) -> Iterator[Program]:
+        """Its own program, and those for longer inputs and for other branches, where they run."""
+        yield self._programs[0]
+        own = {name: x.shape for name, x in self._programs[0].inputs.items()}
+        for shapes in (own, *islice(self._free.trials(), bool(self._free.free))):
+            for value in _TRIAL_VALUES if self._tracer.switches else [self._trial_value]:
+                with suppress(ConversionError):
+                    yield self._tracer.program(shapes, value)
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -296,16 +305,13 @@ class Graph:
         inputs = {name: shape for name, shape in self.inputs.items() if name not in states}
         outputs = {n: shape for n, shape in self.outputs.items() if n not in states.values()}
         carried = f"; states {', '.join(states)}" if states else ""
+        carried += f"; {self._source.precision}" if self._source.precision else ""
         return printable(f"Graph({listed(inputs)} -> {listed(outputs or self.outputs)}{carried})")
 
 
 def recurrent_nodes(program: Program) -> Iterator[tuple[Node, Recur]]:
     """Those in the bodies of loops too."""
-    for node in program.nodes:
-        if isinstance(node.primitive, Recur):
-            yield node, node.primitive
-        elif isinstance(node.primitive, Loop):
-            yield from recurrent_nodes(node.primitive.body)
+    return ((n, n.primitive) for n in program.every_node() if isinstance(n.primitive, Recur))
 
 
 def _common(versions: list[dict[str, Shape]]) -> dict[str, tuple[int | None, ...]]:

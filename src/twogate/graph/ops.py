@@ -12,10 +12,22 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
+from twogate.core.arrays import Array
 from twogate.core.layers import cell_of
+from twogate.core.narrow import NarrowMatrix
 from twogate.core.recurrent import Recurrent
-from twogate.graph.moves import broadcast_to, index, reshape, transpose
-from twogate.graph.primitives import COMPARISONS, FUNCTIONS, Loop, Map, MatMul, Recur, Reduce
+from twogate.graph.moves import broadcast_to, index, reshape, take, transpose
+from twogate.graph.primitives import (
+    COMPARISONS,
+    FUNCTIONS,
+    Loop,
+    Map,
+    MatMul,
+    NarrowProduct,
+    NarrowTake,
+    Recur,
+    Reduce,
+)
 from twogate.graph.program import Program, nodes_behind
 from twogate.graph.tensor import Operand, Tensor, apply, compact, constant, full, placeholder
 
@@ -138,6 +150,24 @@ def matmul(left: Operand, right: Operand) -> Tensor:
 
 def _swapped(x: Tensor) -> Tensor:
     return transpose(x, [*range(x.ndim - 2), -1, -2])
+
+
+def linear(x: Tensor, weight: Array | NarrowMatrix) -> Tensor:
+    """x (..., inputs) times the transpose of `weight` (outputs, inputs)."""
+    if not isinstance(weight, NarrowMatrix):
+        return matmul(x, weight.T)
+    rows, outputs = reshape(x, (-1, weight.shape[1])), weight.shape[0]
+    (y,) = apply(NarrowProduct(weight), [rows], ((rows.shape[0], outputs), x.dtype))
+    return reshape(y, (*x.shape[:-1], outputs))
+
+
+def embed(tokens: Tensor, table: Array | NarrowMatrix) -> Tensor:
+    """The rows (..., features) of a table (tokens, features)."""
+    if not isinstance(table, NarrowMatrix):
+        return take(constant(table), tokens)
+    flat, width = reshape(tokens, [-1]), table.shape[1]
+    (y,) = apply(NarrowTake(table), [flat], ((flat.size, width), np.float32))
+    return reshape(y, (*tokens.shape, width))
 
 
 Scanned = tuple[list[Tensor], list[Tensor]]  # the final states, and the outputs of every step

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from twogate.core.arrays import Array
+from twogate.core.narrow import NarrowMatrix, from_bfloat16, to_bfloat16
 from twogate.core.recurrent import Recurrent
+from twogate.core.stages import Embedding, Signal
 from twogate.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,12 +70,27 @@ class Take(Primitive):
 
     def run(self, *inputs: Array) -> tuple[Array, ...]:
         table, indices = inputs
-        if (outside := (indices < -len(table)) | (indices >= len(table))).any():
-            raise InputError(
-                f"An index into a table of {len(table):,} rows must be at most "
-                f"{len(table) - 1:,}, got {indices[outside][0]}. Check the tokens."
-            )
-        return (table[indices],)
+        return (table[_within(indices, len(table))],)
+
+
+@dataclass(frozen=True)
+class NarrowTake(Primitive):
+    """`Take` from a narrow table, whose rows come out as float32."""
+
+    table: NarrowMatrix
+
+    def run(self, *inputs: Array) -> tuple[Array, ...]:
+        rows = self.table.shape[0]
+        return (Embedding(self.table).apply(Signal(_within(inputs[0], rows) % rows)).values,)
+
+
+def _within(indices: Array, rows: int) -> Array:
+    if (outside := (indices < -rows) | (indices >= rows)).any():
+        raise InputError(
+            f"An index into a table of {rows:,} rows must be at most {rows - 1:,}, "
+            f"got {indices[outside][0]}. Check the tokens."
+        )
+    return indices
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -117,6 +134,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sigmoid": _sigmoid,
     "gate": _sigmoid,  # a sigmoid that C may shut completely below -30
     "flush": _flush,  # zero below a magnitude, which keeps subnormals away
+    "bfloat16": lambda x: from_bfloat16(to_bfloat16(x)),
     "less": np.less,
     "less_equal": np.less_equal,
     "equal": np.equal,
@@ -155,6 +173,16 @@ class MatMul(Primitive):
 
     def run(self, *inputs: Array) -> tuple[Array, ...]:
         return (np.matmul(*inputs),)
+
+
+@dataclass(frozen=True)
+class NarrowProduct(Primitive):
+    """(M, K) times the transpose of a narrow matrix (N, K), in that precision's arithmetic."""
+
+    matrix: NarrowMatrix
+
+    def run(self, *inputs: Array) -> tuple[Array, ...]:
+        return (self.matrix.product(inputs[0]),)
 
 
 @dataclass(frozen=True)

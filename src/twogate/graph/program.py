@@ -1,11 +1,12 @@
 """A traced network: its nodes in order, and the interpreter that runs them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from twogate.core.arrays import Array
+from twogate.graph.primitives import Loop
 from twogate.graph.tensor import Node, Tensor
 
 # Stands in for `node.primitive.run`, to watch or to change what a node computes.
@@ -43,6 +44,13 @@ class Program:
     @property
     def step_outputs(self) -> dict[str, Tensor]:
         return {name: y for name, y in self.outputs.items() if name not in self.states.values()}
+
+    def every_node(self) -> Iterator[Node]:
+        """Its nodes, each followed by those of its body if it is a loop."""
+        for node in self.nodes:
+            yield node
+            if isinstance(node.primitive, Loop):
+                yield from node.primitive.body.every_node()
 
     @cached_property
     def constants(self) -> dict[Tensor, Array]:

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from twogate.core.narrow import Precision
 from twogate.errors import ConversionError
+from twogate.graph.program import Program
 from twogate.graph.tensor import Tensor
 
 
@@ -32,6 +34,7 @@ class Source(ABC):
     outputs: list[str]
     notes: list[str]
     stateful: frozenset[str] = frozenset()  # the recurrent layers that a stream always carries
+    precision: Precision | None = None  # of its matrices, if they are narrow
 
     @abstractmethod
     def trace(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
@@ -39,3 +42,7 @@ class Source(ABC):
 
         Raises `ConversionError` if the network cannot run at these sizes.
         """
+
+    def narrowed(self, program: Program) -> Program:
+        """A program that was traced from it, with the products in its `precision`."""
+        return program

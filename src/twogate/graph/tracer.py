@@ -18,8 +18,9 @@ _MOST_SWITCH_SIZE = 64  # whole numbers in an input whose value may decide a sha
 
 
 class Tracer:
-    def __init__(self, source: Source, constants: Mapping[str, Array]) -> None:
-        self._source, self._constants = source, constants
+    def __init__(self, source: Source, constants: Mapping[str, Array], narrow: bool = True) -> None:
+        """Without `narrow`, products stay float32 whatever the source's precision."""
+        self._source, self._constants, self._narrow = source, constants, narrow
         self.switches: tuple[str, ...] = ()  # the inputs that have a program for each value
         self._kept: dict[tuple[Any, ...], Program] = {}
 
@@ -62,4 +63,4 @@ class Tracer:
                 f"it would hold {size:,} bytes at once, over the limit of "
                 f"{MOST_BYTES:,}; give it fewer or shorter sequences at a time"
             )
-        return program
+        return source.narrowed(program) if self._narrow else program

@@ -12,9 +12,8 @@ from twogate.formats.c import trials
 from twogate.formats.c.subjects import TOLERANCE, Subject
 from twogate.formats.c.trials import Arrays
 
-_SAME_ORDER = (
-    10  # an error is put down to rounding if it is at most this many times the reference's
-)
+_SAME_ORDER = 10  # an error is put down to rounding up to this many times the reference's own
+_SAME_NOISE = 4  # likewise, where each of two runs has the noise of rounding its products' inputs
 _MOST_SETTLING_LOOKS = 100
 
 # Runs the C from a reset, and gives every step's outputs and the states after it.
@@ -34,6 +33,7 @@ class Check:
     rounding: float | None  # what other rounding does to the reference, if an error is too large
     reference: str = "the engine"
     inputs: str = "noise"  # or "sample"
+    rounds_inputs: bool = False  # of its products, as int8 and bfloat16 do
 
 
 def check(
@@ -50,14 +50,16 @@ def check(
 
     def rounding_behind(error: float, sensitivity: Callable[[int], float], what: str) -> float:
         """How far other rounding moves the reference, provided that it explains `error`."""
-        worst = 0.0
+        worst, factor, other = 0.0, _SAME_ORDER, subject.other_rounding
+        if subject.rounds_inputs:
+            factor, other = _SAME_NOISE, "results with and without rounded inputs"
         for variant in range(1, subject.variants + 1):
             worst = max(worst, sensitivity(variant))
-            if error <= _SAME_ORDER * worst < math.inf:
+            if error <= factor * worst < math.inf:
                 return worst
         raise ConversionError(
             f"The C, built with {compiler}, differs from {subject.reference_name} by {error:.1e}"
-            f"{what} (its own {subject.other_rounding} differ by {worst:.1e}), where "
+            f"{what} (its own {other} differ by {worst:.1e}), where "
             f"{TOLERANCE:.0e} is allowed. Nothing was written. To export it unchecked, pass "
             "--no-check."
         )
@@ -87,9 +89,9 @@ def check(
         trials.count(x) * subject.steps_per_call,
         "noise" if sample is None else "sample",
     )
-    reference = subject.reference_name
+    errors = difference, error, step_error, rounding
     return Check(
-        compiler, steps, overflows, difference, error, step_error, rounding, reference, inputs
+        compiler, steps, overflows, *errors, subject.reference_name, inputs, subject.rounds_inputs
     )
 
 

@@ -2,17 +2,29 @@
 
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from twogate.core.arrays import Array
 
+# Constants that stay narrow in the C, and their types there. The two of 16 bits are integers.
+NARROW_TYPES = {
+    np.dtype(np.int8): "int8_t",
+    np.dtype(np.float16): "half_bits",
+    np.dtype(ml_dtypes.bfloat16): "bfloat_bits",
+}
 _SPECIAL = {"inf": "INFINITE", "-inf": "-INFINITE", "nan": "NOT_A_NUMBER"}
 
 
+def type_of(values: Array) -> str:
+    return NARROW_TYPES.get(values.dtype, "float")
+
+
 def literals(values: Array) -> list[str]:
-    """The shortest C text that reads back as exactly these int8 or float32 values."""
-    if values.dtype == np.int8:
-        return [str(value) for value in values.ravel().tolist()]
+    """The shortest C text that reads back as exactly these float32 or narrow values."""
+    if values.dtype in NARROW_TYPES:
+        whole = values.view(np.uint16) if values.itemsize == 2 else values
+        return [str(value) for value in whole.ravel().tolist()]
     with np.printoptions(legacy=False):
         return [_SPECIAL.get(text) or f"{text}f" for text in map(str, values.ravel())]
 
@@ -26,16 +38,16 @@ class Constant:
     """A constant array in the C file."""
 
     name: str
-    values: Array  # int8 or float32
+    values: Array  # float32, or one of `NARROW_TYPES`
 
     @property
     def type(self) -> str:
-        return "int8_t" if self.values.dtype == np.int8 else "float"
+        return type_of(self.values)
 
     def lines(self) -> list[str]:
         values = self.values
         if self.type == "float":  # subnormal weights, which weight decay leaves, slow every step
             values = np.where(np.abs(values) < np.finfo(np.float32).tiny, 0, values)
         texts = literals(values)
-        count, comma = (24, ",") if self.type == "int8_t" else (6, ", ")
+        count, comma = (6, ", ") if self.type == "float" else (24 - 8 * (values.itemsize - 1), ",")
         return [comma.join(texts[at : at + count]) for at in range(0, len(texts), count)]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twogate.formats.c import layout
+from twogate.formats.c import routines
 from twogate.formats.c.constants import literal
 from twogate.formats.c.expressions import affine, call, pointwise, splat
-from twogate.formats.c.kernels import TOTAL, Call, Expression, Kernel, Lookup
+from twogate.formats.c.kernels import TOTAL, Call, Expression, Kernel, Leaf, Lookup
 from twogate.formats.c.layout import Kind, Strided
-from twogate.formats.c.operands import Argument, Operands
+from twogate.formats.c.operands import Function, Operands
 from twogate.formats.c.tiling import loops_of, partial_sums, term_strides, tiling_of
 
 _IDENTITIES = {"add": 0, "multiply": 1, "maximum": -np.inf, "minimum": np.inf}
@@ -22,38 +22,10 @@ _BLOCK = 128  # terms that are added one after the other
 _Load = Callable[[], str]  # writes a factor's load, at the loops' current places
 
 
-class Function(NamedTuple):
-    kind: str  # what it is named after
-    summary: str
-    arguments: list[Argument]
-    lines: list[str]
-
-
-def function_of(step: Kernel | Lookup) -> Function:
-    return _Writer(step).function() if isinstance(step, Kernel) else _lookup(step)
-
-
-def _lookup(step: Lookup) -> Function:
-    (count, width), rows = step.result.shape, step.table.shape[0]
-    row_stride, stride = layout.strides_in(step.table.dims, step.table.shape)
-    (spacing,) = layout.strides_in(step.indices.dims, [count])
-    element = f"(float)table[{affine([('row', row_stride), ('i', stride)])}]"
-    row = f"!known ? 0 : (ptrdiff_t)given + (given < 0.0f ? {rows} : 0)"
-    lines = [
-        f"FOR(n, {count}, 1) {{",
-        f"    const float given = indices[{affine([('n', spacing)])}];",
-        f"    const int known = given >= {literal(-rows)} && given < {literal(rows)};",
-        *[f"    const ptrdiff_t row = {row};"] * bool(row_stride),
-        f"    for (ptrdiff_t i = 0; i < {width}; i++)",
-        f"        y[n * {width} + i] = known ? {element} : NOT_A_NUMBER;",
-        "}",
-    ]
-    arguments = [
-        Argument(f"const {step.table.buffer.type}", "table", step.table),
-        Argument("const float", "indices", step.indices),
-        Argument("float", "y", step.result),
-    ]
-    return Function("lookup", f"{count} of {rows} rows of {width}", arguments, lines)
+def function_of(step: Leaf) -> Function:
+    if isinstance(step, Kernel):
+        return _Writer(step).function()
+    return routines.lookup(step) if isinstance(step, Lookup) else routines.byte_product(step)
 
 
 class _Writer:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from twogate.core.chain import Chain
 from twogate.errors import InputError
-from twogate.graph.primitives import MOVES, Loop, Map, Shape, Take
+from twogate.graph.primitives import MOVES, Loop, Map, NarrowTake, Shape, Take
 from twogate.graph.program import Program
 from twogate.graph.tensor import Tensor
 
@@ -79,7 +79,7 @@ def c_type(tensor: Tensor) -> str:
 
 def of_chain(chain: Chain, program: Program, steps: int | None) -> Interface:
     x, y = program.inputs["x"], program.outputs["y"]
-    tokens = range(len(next(chain.stages[0].arrays()))) if chain.takes_tokens else None
+    tokens = range(next(chain.stages[0].parameters()).shape[0]) if chain.takes_tokens else None
     macros = [Macro("INPUT_SIZE", chain.input_size or 1), Macro("OUTPUT_SIZE", y.size)]
     if steps:
         macros.append(Macro("WINDOW", steps))
@@ -141,6 +141,8 @@ def table_rows(program: Program) -> dict[Tensor, int]:
         primitive, y = node.primitive, node.outputs[0]
         if isinstance(primitive, Take):
             note(node.inputs[1:], node.inputs[0].shape[0])
+        elif isinstance(primitive, NarrowTake):
+            note(node.inputs, primitive.table.shape[0])
         elif isinstance(primitive, Loop):
             inner = table_rows(primitive.body)
             pairs = list(zip(node.inputs, primitive.body.inputs.values(), strict=True))

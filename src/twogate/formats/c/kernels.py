@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from twogate.core.arrays import Array
 from twogate.formats.c.layout import Dims, Strided
 
 
@@ -74,6 +75,22 @@ class Lookup:
 
 
 @dataclass(eq=False)
+class ByteProduct:
+    """Row-major `x` (M, K), as `narrow.Bytes` takes it, times the transpose of int8 `weights`."""
+
+    x: Strided
+    weights: Array  # (N, K)
+    scratch: Strided  # for a row of x as bytes
+    result: Strided  # (M, N), with each row padded to a multiple of 8
+
+    def reads(self) -> list[Strided]:
+        return [self.x]
+
+    def writes(self) -> list[Strided]:
+        return [self.result, self.scratch]
+
+
+@dataclass(eq=False)
 class Repeat:
     count: int
     body: list["Step"] = field(default_factory=list)
@@ -85,7 +102,8 @@ class Repeat:
         return [x for step in self.body for x in step.writes()]
 
 
-Step = Kernel | Lookup | Repeat
+Leaf = Kernel | Lookup | ByteProduct
+Step = Leaf | Repeat
 
 
 def post_order(roots: Iterable[Expression]) -> list[Expression]:
@@ -109,10 +127,17 @@ def with_loads(expression: Expression, change: Callable[[Strided], Expression]) 
     return Call(expression.function, tuple(with_loads(x, change) for x in expression.arguments))
 
 
-def flattened(steps: Iterable[Step], turns: int = 1) -> Iterator[tuple[Kernel | Lookup, int]]:
+def flattened(steps: Iterable[Step], turns: int = 1) -> Iterator[tuple[Leaf, int]]:
     """Each kernel, and how many times a step runs it."""
     for step in steps:
         if isinstance(step, Repeat):
             yield from flattened(step.body, turns * step.count)
         else:
             yield step, turns
+
+
+def multiply_adds(step: Leaf) -> int:
+    """Of a matrix product; 0 for any other kernel."""
+    if isinstance(step, ByteProduct):
+        return step.x.size * len(step.weights)
+    return step.reads()[-1].count if isinstance(step, Kernel) and len(step.terms) == 2 else 0

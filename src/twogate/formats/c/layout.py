@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twogate.core.arrays import Array
+from twogate.formats.c.constants import NARROW_TYPES, type_of
 from twogate.graph.primitives import Shape, View
 from twogate.graph.tensor import compact
 
@@ -110,11 +111,12 @@ def whole(buffer: Buffer, shape: Shape, order: Iterable[int] | None = None) -> S
 
 def of_constant(array: Array) -> Strided:
     values = compact(array)
-    if values.size and values.dtype != np.int8 and (values == values.flat[0]).all():
-        values = np.full((1,) * values.ndim, values.flat[0])
-    narrow = values.dtype == np.int8
-    flat = np.ascontiguousarray(values, np.int8 if narrow else np.float32).ravel()
-    buffer = Buffer(Kind.WEIGHTS, flat.size, type="int8_t" if narrow else "float", values=flat)
+    if values.dtype not in NARROW_TYPES:
+        same = values.size and (values == values.flat[0]).all()
+        values = np.full((1,) * values.ndim, values.flat[0]) if same else values
+        values = values.astype(np.float32, copy=False)
+    flat = np.ascontiguousarray(values).ravel()
+    buffer = Buffer(Kind.WEIGHTS, flat.size, type_of(flat), flat)
     return broadcast(whole(buffer, values.shape), array.shape)
 
 

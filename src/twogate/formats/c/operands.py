@@ -13,11 +13,25 @@ from twogate.formats.c.expressions import affine, splat
 from twogate.formats.c.layout import Kind, Strided
 from twogate.formats.c.tiling import Loops
 
+_LOADS = {
+    "float": "load",
+    "int8_t": "widen",
+    "half_bits": "from_half",
+    "bfloat_bits": "from_bfloat",
+}
+
 
 class Argument(NamedTuple):
     type: str
     name: str
     source: Strided | Array  # an array is a constant, packed for this kernel
+
+
+class Function(NamedTuple):
+    kind: str  # what it is named after
+    summary: str
+    arguments: list[Argument]
+    lines: list[str]
 
 
 class Operands:
@@ -57,7 +71,7 @@ class Operands:
         order = sorted((at for at, step in enumerate(strides) if step), key=self._vector.__eq__)
         values = self._values(x, strides, order)
         if not order:
-            return splat(literal(values.item()), width)
+            return splat(literal(float(values.item())), width)
         packed = {at: dim.stride for at, dim in zip(order, layout.dense(values.shape), strict=True)}
         index = self._index([packed.get(at, 0) for at in range(len(strides))])
         name = self._name(key, "c", f"const {kind}", values)
@@ -95,9 +109,16 @@ class Operands:
         return f"scatter{width}({name} + {index}, {strides[self._vector]}, {value});"
 
 
+def element(name: str, kind: str, index: str) -> str:
+    """One value of an array, as a float."""
+    if kind.endswith("_bits"):
+        return f"{_LOADS[kind]}1({name} + {index})"
+    return f"{'(float)' * (kind != 'float')}{name}[{index}]"
+
+
 def _fetch(name: str, kind: str, index: str, stride: int, width: int) -> str:
     if width == 1 or not stride:
-        return splat(f"{'(float)' * (kind != 'float')}{name}[{index}]", width)
+        return splat(element(name, kind, index), width)
     if stride == 1:
-        return f"{'load' if kind == 'float' else 'widen'}{width}({name} + {index})"
+        return f"{_LOADS[kind]}{width}({name} + {index})"
     return f"gather{width}({name} + {index}, {stride})"

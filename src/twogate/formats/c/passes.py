@@ -1,73 +1,25 @@
 """Rewrites a program into the primitives that C has kernels for, in the forms that run fastest."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from twogate.formats.c import narrow
 from twogate.formats.c.precision import quantise
-from twogate.graph import cells, moves, ops
-from twogate.graph.primitives import Loop, MatMul, Recur, Reduce, Take
+from twogate.graph import moves, ops
+from twogate.graph.primitives import MatMul, Reduce, Take
 from twogate.graph.program import Program
-from twogate.graph.tensor import Node, Tensor, apply, constant, placeholder
-
-# A node's outputs for its new inputs, or None to keep it as it is.
-Rule = Callable[[Node, list[Tensor]], Sequence[Tensor] | None]
+from twogate.graph.rewriting import rewritten
+from twogate.graph.tensor import Node, Tensor, apply, constant
 
 _LONGEST_SUM = 512  # terms that are added one after the other; more are summed in blocks
 _MOST_BANDS = 12
 
 
 def for_c(program: Program, int8: bool) -> Program:
-    program = _rewritten(program, _banded)
-    program = _rewritten(program, _in_blocks, spell_out=True)
-    return _rewritten(program, _in_8_bits) if int8 else program
-
-
-def _rewritten(program: Program, rule: Rule, spell_out: bool = False) -> Program:
-    new = {x: placeholder(x.shape, x.dtype) for x in program.inputs.values()}
-
-    def inputs_of(node: Node) -> list[Tensor]:
-        return [new.get(x, x) for x in node.inputs]
-
-    for group in _with_siblings(program.nodes) if spell_out else ([n] for n in program.nodes):
-        node, primitive = group[0], group[0].primitive
-        if isinstance(primitive, Loop):
-            primitive = replace(primitive, body=_rewritten(primitive.body, rule, spell_out))
-        results: Sequence[Sequence[Tensor]]
-        if spell_out and isinstance(primitive, Recur):
-            results = cells.spell_out(
-                [(n.primitive, inputs_of(n)) for n in group if isinstance(n.primitive, Recur)]
-            )
-        else:
-            types = [(y.shape, y.dtype) for y in node.outputs]
-            results = [rule(node, inputs_of(node)) or apply(primitive, inputs_of(node), *types)]
-        for each, outputs in zip(group, results, strict=True):
-            new.update(zip(each.outputs, outputs, strict=True))
-    return Program(
-        {name: new[x] for name, x in program.inputs.items()},
-        {name: new.get(y, y) for name, y in program.outputs.items()},
-        program.states,
-    )
-
-
-def _with_siblings(nodes: Sequence[Node]) -> list[list[Node]]:
-    """The nodes in an order that works, with recurrent ones that can share a loop in one list.
-
-    Two recurrent nodes cannot depend on each other if as many others lie behind each.
-    """
-    depths: dict[Node | None, int] = {None: 0}
-    groups: dict[tuple[int, object], list[Node]] = defaultdict(list)
-    for node in nodes:
-        behind = max(depths.get(x.node, 0) for x in node.inputs)
-        key = isinstance(node.primitive, Recur) and cells.sibling_key(
-            node.primitive, node.inputs[0]
-        )
-        depths[node] = behind + bool(key)
-        groups[2 * behind + bool(key), key or node].append(node)
-    return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+    program = rewritten(program, _banded)
+    program = rewritten(program, _in_blocks, spell_out=True)
+    return rewritten(program, _in_8_bits if int8 else narrow.spelled_out)
 
 
 def _banded(node: Node, inputs: list[Tensor]) -> list[Tensor] | None:

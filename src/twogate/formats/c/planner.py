@@ -5,11 +5,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from twogate.core.arrays import Array
 from twogate.formats.c import layout
 from twogate.formats.c.fusion import Block
 from twogate.formats.c.interface import c_type
 from twogate.formats.c.kernels import (
     TOTAL,
+    ByteProduct,
     Call,
     Expression,
     Kernel,
@@ -21,6 +23,7 @@ from twogate.formats.c.kernels import (
 )
 from twogate.formats.c.layout import Buffer, Dim, Dims, Joined, Kind, Strided, Value
 from twogate.formats.c.memory import allocate, without_unused
+from twogate.formats.c.narrow import Bytes
 from twogate.formats.c.tiling import tiling_of
 from twogate.graph.primitives import Concat, Loop, Map, MatMul, Reduce, Reshape, Shape, Take, View
 from twogate.graph.program import Program
@@ -153,6 +156,8 @@ class _Planner:
                 ]
             case MatMul():
                 return [self._product(self._strided(x), self._strided(node.inputs[1]), y.shape)]
+            case Bytes(weights):
+                return [self._byte_product(self._strided(x), weights)]
             case Take():
                 result = layout.whole(Buffer(Kind.WORK, y.size), y.shape)
                 self._block.add(Lookup(self._even(x), self._even(node.inputs[1]), result))
@@ -206,6 +211,16 @@ class _Planner:
         by_row = [len(groups) + at for at in layout.by_stride([stride for _, stride in a_m])]
         channels = [at for at in range(len(terms[0].start.dims)) if at not in by_row]
         return self._reduction(terms, "add", shape, [*by_row, *channels])
+
+    def _byte_product(self, x: Strided, weights: Array) -> Strided:
+        (rows, depth), count = x.shape, len(weights)
+        x = x if x.dims == layout.merged(layout.dense(x.shape)) else self._row_major(x)
+        quads, padded = -(-depth // 4), count + -count % 8
+        dims = layout.merged([Dim(rows, padded), Dim(count, 1)])
+        result = Strided((rows, count), Buffer(Kind.WORK, rows * padded), dims)
+        scratch = layout.whole(Buffer(Kind.WORK, quads), (quads,))
+        self._block.add(ByteProduct(x, weights, scratch, result))
+        return result
 
     def _reduction(
         self, terms: Sequence[Term], join: str, shape: Shape, order: list[int]

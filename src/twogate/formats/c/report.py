@@ -92,7 +92,7 @@ class Report:
         built = f"check: built with {check.compiler}, and"
         reference = check.reference + " on the same 8-bit weights" * bool(self.int8)
         over = f"over {check.steps:,} steps{' of the sample' * (check.inputs == 'sample')}"
-        if check.error <= TOLERANCE:
+        if check.error <= TOLERANCE or check.rounds_inputs:
             share = f" ({check.error:.1e} of the outputs' scale)"
             lines = [
                 f"{built} within {check.difference:.1e} of {reference} {over}"
@@ -103,7 +103,12 @@ class Report:
                 f"{built} NOT within {TOLERANCE:.0e} of {reference} {over}: "
                 f"it drifts by {check.error:.1e}"
             ]
-        if check.rounding is not None:
+        if check.rounding is not None and check.rounds_inputs:
+            lines.append(
+                "A last bit can tip the rounding of a product's input, so the two differ by about "
+                f"as much as that rounding moves the results: {check.rounding:.1e}."
+            )
+        elif check.rounding is not None:
             lines.append(
                 f"On these inputs the model amplifies rounding: other rounding moves "
                 f"{check.reference}'s own results by {check.rounding:.1e}."

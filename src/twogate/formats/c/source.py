@@ -18,7 +18,7 @@ from twogate.formats.c.emit import function_of
 from twogate.formats.c.expressions import affine
 from twogate.formats.c.fusion import Block
 from twogate.formats.c.interface import identifier
-from twogate.formats.c.kernels import Kernel, Repeat, Step, flattened
+from twogate.formats.c.kernels import Repeat, Step, flattened, multiply_adds
 from twogate.formats.c.layout import Buffer, Kind, Strided
 from twogate.formats.c.planner import plan
 from twogate.formats.c.subjects import Subject
@@ -49,9 +49,10 @@ def _templates() -> jinja2.Environment:
 
 def _helpers_called_by(code: str) -> list[str]:
     """Only these go into a file, since compilers warn of an unused function."""
-    template, helpers = _templates().get_template("maths.c.j2"), []
     called = set(re.findall(r"(\w+)\(", code))
-    for name, block in reversed(template.blocks.items()):
+    templates, helpers = map(_templates().get_template, ("maths.c.j2", "narrow.c.j2")), []
+    blocks = [(own, name, block) for own in templates for name, block in own.blocks.items()]
+    for template, name, block in reversed(blocks):
         for width in (width for width in WIDTHS if f"{name}{width}" in called):
             text = "".join(block(template.new_context({"width": width}))).strip()
             helpers.append(text.replace("$", str(width)))
@@ -114,11 +115,7 @@ class Source:
     @property
     def multiply_adds(self) -> int:
         """In the matrix products of one call."""
-        return sum(
-            turns * step.reads()[-1].count
-            for step, turns in flattened(self.plan.steps)
-            if isinstance(step, Kernel) and len(step.terms) == 2
-        )
+        return sum(turns * multiply_adds(step) for step, turns in flattened(self.plan.steps))
 
     def _state_copies(self) -> dict[str, list[str]]:
         out, into = Block(), Block()
@@ -134,7 +131,7 @@ class Source:
         return f"{kind}_{self._counts[kind]}"
 
     def _constant(self, values: Array, kind: str = "weights") -> Constant:
-        key = values.dtype.str, values.tobytes()
+        key = values.dtype.name, values.tobytes()
         if key not in self._constants:
             self._constants[key] = Constant(self._numbered(kind), values)
         return self._constants[key]
@@ -200,12 +197,14 @@ class Source:
             widths=[width for width in WIDTHS if str(width) in used],
             inline=self._inline,
             constants=self._constants.values(),
+            types={constant.type for constant in self._constants.values()},
         )
 
     @property
     def header(self) -> str:
         outline = textwrap.wrap(self.subject.outline, 96)
-        return self.render("header.h.j2", outline=outline, int8=self._int8, **self._labels)
+        rounding = {"int8": self._int8, "precision": self.subject.precision}
+        return self.render("header.h.j2", outline=outline, **rounding, **self._labels)
 
     def write(self, code_path: Path, header_path: Path) -> None:
         code_path.write_bytes(self.code.encode())

@@ -6,18 +6,20 @@ Inputs, outputs and states are dicts by name, of arrays whose first axis counts 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
-from twogate.core.precision import with_dtype
+from twogate.core.narrow import Precision
+from twogate.core.precision import narrowed, precision_of, with_dtype
 from twogate.core.stages import Scale
 from twogate.formats.c import interface, trials
 from twogate.formats.c.interface import Interface
 from twogate.formats.c.trials import Arrays
+from twogate.graph import narrowing
 from twogate.graph.lowering import lower
 from twogate.graph.primitives import Loop, Map, MatMul, Recur, Reduce
 from twogate.graph.program import Program
@@ -37,6 +39,12 @@ class Subject(ABC):
     settling_steps: int  # between looks at a state that should come to rest
     settling_states: list[str]
     steps_per_call = 1
+    precision: Precision | None = None
+
+    @property
+    def rounds_inputs(self) -> bool:
+        """Then a last bit may tip a rounding, and a variant is the model that rounds no input."""
+        return self.precision in ("int8", "bfloat16")
 
     @abstractmethod
     def noise(self) -> Iterator[Arrays]:
@@ -76,6 +84,7 @@ class ChainSubject(Subject):
         self, chain: Chain, steps: int | None, reference: Chain, every_state: bool = False
     ) -> None:
         self.chain, self.length, self._reference = chain, steps, reference
+        self.precision = precision_of(chain)
         self.lowered = lower(chain, steps, every_state)
         self.program = self.lowered.program
         self.interface = interface.of_chain(chain, self.program, steps)
@@ -92,7 +101,7 @@ class ChainSubject(Subject):
 
     def _engine(self, variant: int) -> Chain:
         other = np.float32 if self._reference.dtype == np.float64 else np.float64
-        return with_dtype(self._reference, other) if variant else self._reference
+        return with_dtype(narrowed(self._reference, None), other) if variant else self._reference
 
     def _streamed(self, x: Array, before: Arrays, variant: int) -> tuple[Array, Arrays]:
         """x is (streams, time, ...)."""
@@ -136,7 +145,10 @@ class GraphSubject(Subject):
     variants = 3
     settling_steps = 20
 
-    def __init__(self, program: Program, outline: str, reference: Program) -> None:
+    def __init__(
+        self, program: Program, outline: str, reference: Program, precision: Precision | None = None
+    ) -> None:
+        self.precision = precision
         self.program, self.outline, self._reference = program, outline, reference
         self.interface = interface.of_graph(program)
         self.settling_states = list(program.states)
@@ -147,8 +159,12 @@ class GraphSubject(Subject):
     def sample(self, given: ArrayLike | Mapping[str, ArrayLike]) -> Arrays:
         return trials.graph_sample(self.program, given)
 
+    @cached_property
+    def _widened(self) -> Program:
+        return narrowing.widened(self._reference)
+
     def _step(self, x: Arrays, at: int, state: Arrays, variant: int) -> tuple[Arrays, Arrays]:
-        program = self._reference
+        program = self._widened if variant and self.precision else self._reference
         given = {name: steps[at] for name, steps in x.items()} | state
         inputs = [np.asarray(given[name], tensor.dtype) for name, tensor in program.inputs.items()]
         runner = partial(_perturbed, np.random.default_rng([variant, at])) if variant else None

@@ -23,6 +23,7 @@ _COSTS = {
     **dict.fromkeys(("divide", "floor", "truncate", "round"), 4.0),
     **dict.fromkeys(("sigmoid", "gate", "tanh", "exp", "sqrt", "log", "sin", "cos", "atan"), 10.0),
     **dict.fromkeys(("expm1", "log1p", "erf", "power"), 20.0),
+    "bfloat16": 2.0,
     "total": 0.0,
 }
 

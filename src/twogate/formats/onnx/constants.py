@@ -43,6 +43,17 @@ def nodes_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
                 yield from nodes_in(graph.node)
 
 
+def tensors_in(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    """Initialisers and the values of nodes, in subgraphs too, each with a name."""
+    yield from ((tensor.name, tensor) for tensor in graph.initializer)
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield "".join(node.output[:1]), attribute.t
+            for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from tensors_in(inner)
+
+
 class Scope:
     """A graph, which also sees the values of the graphs around it."""
 
