@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from twogate.data.tables import Table, TableReader
+from twogate.data.tables.numbers import NumberFormat
 from twogate.data.tables.table import Dialect
 from twogate.errors import InputError
 
@@ -65,3 +66,10 @@ def test_an_ambiguous_mark_is_settled_by_the_table_or_the_user_and_never_guessed
     assert read(cells, ";", decimal=",").tolist() == [1200, 1350]
     with pytest.raises(InputError, match="--decimal"):
         read(cells, ";")
+
+
+@settings(max_examples=300)
+@given(st.text("0123456789.,e+-", max_size=6), st.sampled_from(".,"))
+def test_a_cell_reads_alike_in_a_bare_column_and_in_an_adorned_one(cell, decimal):
+    form = NumberFormat(decimal)
+    np.testing.assert_array_equal(form.parse([cell]), form.parse([cell, "(1 000)"])[:1])

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,7 +27,8 @@ _TRUTH_VALUES = {"true": "1", "false": "0"}
 _CURRENCY = re.compile("[$€£¥₹₩₽₺₪฿]")
 # A currency's code before the number, and a unit after it.
 _AFFIXES = re.compile(r"([a-z]{3} )?[\d\s.,()+-]+?(%|(?!e[+-]?\d)(?:°|[^\W\d_])\S{0,9})?")
-_UNADORNED = re.compile(r"[\d.,+-]*\d|")
+_ADORNMENT = re.compile(r"[^0-9.,e+-]")
+_SHAPE = str.maketrans("23456789", "1" * 8)  # a grammar tells only 0 from the other digits
 _MARKED = re.compile(r"\d[.,]\d")
 _UNGROUPED = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
@@ -98,7 +101,7 @@ class NumberFormat:
     def infer(cls, cells: Sequence[str]) -> NumberFormat:
         """What the column shows by itself. `ambiguous` finds what that leaves open."""
         form, filled = cls(), list(filter(None, cells))
-        if not all(map(_UNADORNED.fullmatch, filled)):
+        if not _are_bare(filled):
             filled = list(map(_respelled, filled))
             if symbol := next(filter(None, map(_CURRENCY.search, filled)), None):
                 form = cls(currency=symbol[0])  # a cell in another currency stays unreadable
@@ -130,7 +133,7 @@ class NumberFormat:
 
     def digits(self, cells: Sequence[str]) -> Sequence[str]:
         """The cells without their currency or unit, and with any minus sign in front."""
-        if not (self.prefix or self.suffix) and all(map(_UNADORNED.fullmatch, cells)):
+        if not (self.prefix or self.suffix) and _are_bare(cells):
             return cells
         return [cell and self._stripped(_respelled(cell)) for cell in cells]
 
@@ -174,14 +177,24 @@ def _respelled(cell: str) -> str:
     return _TRUTH_VALUES.get(cell, cell).replace("\u2212", "-").replace("\u2013", "-")
 
 
+def _are_bare(cells: Sequence[str]) -> bool:
+    """Whether no cell has a currency, a unit or a closing sign. One search serves a column."""
+    text = " ".join([*cells, ""])
+    return not (_ADORNMENT.search("".join(cells)) or any(f"{end} " in text for end in ".,e+-"))
+
+
 def _evident_mark(digits: Sequence[str]) -> str:
     """The decimal mark that reads more of the cells, or "" for a tie."""
-    marked = [cell for cell in digits if "." in cell or "," in cell]
-    point, comma = (sum(map(bool, map(_GRAMMARS[mark].fullmatch, marked))) for mark in ".,")
+    shapes = Counter("\0".join(digits).translate(_SHAPE).split("\0")).items()
+    point, comma = (sum(n for shape, n in shapes if _GRAMMARS[m].fullmatch(shape)) for m in ".,")
     return "" if point == comma else "." if point > comma else ","
 
 
 def _floats(digits: Sequence[str], decimal: str, unreadable: float = math.nan) -> list[float]:
+    text = "".join(digits)
+    if not (_ADORNMENT.search(text) or ("," if decimal == "." else ".") in text):
+        with suppress(ValueError):  # with no thousands marks, Python's grammar is the same as ours
+            return [float(cell.replace(",", ".") or "nan") for cell in digits]
     valid, table = _GRAMMARS[decimal].fullmatch, _TO_PYTHON[decimal]
     return [
         float(c.translate(table)) if valid(c) else unreadable if c else math.nan for c in digits
