@@ -63,6 +63,7 @@ lint: $(VENV)/with-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.release.import_cycles
 
 bench: $(VENV)/with-bench
 	$(PIP) uninstall --quiet --quiet --yes openvino-telemetry
