@@ -11,9 +11,16 @@ from twogate.errors import TwogateError
 
 if TYPE_CHECKING:
     from twogate.api.compile import compile
+    from twogate.api.frameworks import (
+        from_flax,
+        from_keras,
+        from_torch,
+        to_flax,
+        to_keras,
+        to_torch,
+    )
     from twogate.api.identify import identify
     from twogate.api.inspection import inspect
-    from twogate.api.live import from_flax, from_keras, from_torch, to_flax, to_keras, to_torch
     from twogate.api.models import load, read_layers, save
     from twogate.api.racing import race
     from twogate.api.training import train
@@ -50,7 +57,7 @@ _LAZY = {
     "api.compile": ["compile"],
     "api.identify": ["identify"],
     "api.inspection": ["inspect"],
-    "api.live": ["from_flax", "from_keras", "from_torch", "to_flax", "to_keras", "to_torch"],
+    "api.frameworks": ["from_flax", "from_keras", "from_torch", "to_flax", "to_keras", "to_torch"],
     "api.models": ["load", "read_layers", "save"],
     "api.racing": ["race"],
     "api.training": ["train"],

@@ -16,6 +16,7 @@ from twogate.core.arrays import numbers, positive
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
 from twogate.core.trace import Trace
+from twogate.data.messages import flag
 from twogate.errors import ConversionError, InputError, TwogateError
 from twogate.formats import reading
 from twogate.formats.contents import Contents, Settings
@@ -23,10 +24,10 @@ from twogate.formats.native import named_layers
 from twogate.formats.watching import Watched, WatchedGraph
 from twogate.graph.model import Graph
 from twogate.lab.inspection import sources
+from twogate.lab.inspection.graphs import of_network
 from twogate.lab.inspection.inputs import Annotations, Marks
-from twogate.lab.inspection.network import of_network
 from twogate.lab.inspection.report import Inspection, examine
-from twogate.lab.inspection.sources import Gathered
+from twogate.lab.inspection.sources import TracedModel
 from twogate.tasks.base import ChainModel, TaskModel
 
 TASK_EXAMPLES = 256
@@ -116,7 +117,7 @@ def inspect(
             )
             annotations = _annotations(given)
             found = sources.of_traces(traces, annotations)
-    if any(subject.trace.mask.any() for subject in found.subjects):
+    if any(stack.trace.mask.any() for stack in found.stacks):
         annotations.check_fitted()
     contrasted = {"labels": _texts(label), "tokens": _texts(token)}
     inspection = examine(found, title, ablate=ablate, detail=detail, **contrasted)
@@ -142,13 +143,13 @@ def _of_task(
     most: int,
     sheet: str | None,
     decimal: str | None,
-) -> tuple[Gathered, Annotations]:
+) -> tuple[TracedModel, Annotations]:
     annotations = Annotations(given.pop("marks"))
     _refuse("arrays, and a trained task reads these from its data", **given)
     if data is None or _is_arrays(data):
         raise InputError(
             f"A {model.task} model is inspected on the kind of data that it predicts for. "
-            "Give that, or take one layer with --layer to run it on an array."
+            f"Give that, or take one layer with {flag('layer')} to run it on an array."
         )
     examples = model._examples(data, most=most, sheet=sheet, decimal=decimal)
     return sources.of_task(model._to_stored().chains, examples, annotations), annotations
@@ -160,7 +161,7 @@ def _of_chain(
     data: Any,
     given: dict[str, Any],
     most: int | None,
-) -> tuple[Gathered, Annotations]:
+) -> tuple[TracedModel, Annotations]:
     chain = model.chain if isinstance(model, ChainModel) else Chain([model])
     x = _arrays(data, given, ())
     if isinstance(x, dict):
@@ -179,7 +180,7 @@ def _of_chain(
 
 def _of_onnx(
     path: Path, contents: Contents, chosen: dict[str, Any], data: Any, given: dict[str, Any]
-) -> tuple[Gathered, Annotations]:
+) -> tuple[TracedModel, Annotations]:
     """Even a chain runs as a graph, so that the data is what the file itself takes."""
     from twogate.formats.onnx.probing import Probed
     from twogate.formats.onnx.reader import parse
@@ -209,7 +210,7 @@ def _of_network(
     known: Collection[str],
     data: Any,
     given: dict[str, Any],
-) -> tuple[Gathered, Annotations]:
+) -> tuple[TracedModel, Annotations]:
     arrays = _arrays(data, given, ports)
     own = {
         n: numbers(given[n], n) for n in ("lengths", "mask") if n in ports and given[n] is not None
@@ -217,7 +218,9 @@ def _of_network(
     if own:
         arrays = (arrays if isinstance(arrays, dict) else {ports[0]: arrays}) | own
     elif given["mask"] is not None:
-        raise InputError("A whole network cannot skip steps. Give lengths, or use --layer.")
+        raise InputError(
+            f"A whole network cannot skip steps. Give lengths, or use {flag('layer')}."
+        )
     if isinstance(arrays, dict) and len(arrays) == 1 and not arrays.keys() & ports:
         (arrays,) = arrays.values()
     annotations = _annotations(given)
@@ -233,7 +236,7 @@ def _arrays(data: Any, given: dict[str, Any], ports: Sequence[str]) -> Any:
         if not _is_arrays(data):
             raise InputError(
                 f"This model takes arrays, from a .npy or .npz file; got {data}. Write one with "
-                "numpy.save. Tables and text are for trained tasks, without --layer."
+                f"numpy.save. Tables and text are for trained tasks, without {flag('layer')}."
             )
         is_archive = Path(data).suffix.lower() == ".npz"
         data = reading.read_arrays(data) if is_archive else reading.read_npy(data)

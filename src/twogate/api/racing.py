@@ -1,12 +1,10 @@
 """Racing cells on a synthetic problem, a task, or the user's own batches."""
 
 import json
-import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +12,13 @@ from twogate._extras import require
 from twogate._files import StrPath, check_writable, write_bytes, writing
 from twogate.api.training import identity_of, prepare, split_options
 from twogate.core.engine import num_threads
+from twogate.data.messages import flag
 from twogate.errors import InputError
 from twogate.lab.race import CELLS, OWN_BATCHES, PROBLEMS, cell_specs
 from twogate.lab.race.benchmark import Benchmark, Json
 from twogate.lab.race.report import summarise
 from twogate.tasks import TASKS
-from twogate.training.options import TrainingOptions, check_count
+from twogate.training.options import TrainingOptions, as_real, check_count, check_option
 
 if TYPE_CHECKING:
     from twogate.data.tables import Source
@@ -65,9 +64,9 @@ def race(
     check_count("seeds", seeds, 1, 100)
     if jobs is not None:
         check_count("jobs", jobs, 1, 256)
-    if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold < math.inf):
-        raise InputError(f"--threshold must be a number, 0 or above; got {threshold!r}.")
-    threshold = None if threshold is None else float(threshold)
+    if threshold is not None:
+        check_option("threshold", threshold, as_real(threshold) >= 0, "a number, 0 or above")
+        threshold = float(threshold)
     given = {name: value for name, value in options.items() if value is not None}
     chosen = _choose(problem, data, threshold, given)
     benchmark, shared = chosen.benchmark, chosen.options
@@ -175,8 +174,7 @@ def _settle(
     settings |= given
     check_count("steps", settings["steps"], 1, _MOST_STEPS)
     if (bias := settings["keep_bias"]) is not None:
-        if not (isinstance(bias, Real) and abs(float(bias)) <= 100):
-            raise InputError(f"--keep-bias must be a number from -100 to 100; got {bias!r}.")
+        check_option("keep_bias", bias, abs(as_real(bias)) <= 100, "a number from -100 to 100")
         settings["keep_bias"] = float(bias)
     return replace(usual, **{name: settings[name] for name in shared}), settings
 
@@ -185,8 +183,8 @@ def _check_size(length: int, widest: TrainingOptions) -> None:
     states = length * widest.batch_size * widest.layers * max(widest.hidden, 16)
     if states > _MOST_STATES:
         raise InputError(
-            f"--length times --batch-size, --layers and a cell's units (at least 16) may be at "
-            f"most {_MOST_STATES:,}; got {states:,}. Lower one of them."
+            f"{flag('length')} times {flag('batch_size')}, {flag('layers')} and a cell's units (at "
+            f"least 16) may be at most {_MOST_STATES:,}; got {states:,}. Lower one of them."
         )
 
 

@@ -19,9 +19,9 @@ from twogate.graph.sizes import listed
 from twogate.tasks.base import ChainModel, TaskModel
 
 if TYPE_CHECKING:
-    from twogate.tasks.classify.live import LiveSequences
     from twogate.tasks.classify.model import Classifier
-    from twogate.tasks.forecast.live import LiveForecast
+    from twogate.tasks.classify.streaming import SequenceStreams
+    from twogate.tasks.forecast.streaming import ForecastStream
 
 _PLACE = re.compile(rf"^{SOURCE}, lines? [^:]*: ")  # an answer has its own line number
 
@@ -109,7 +109,7 @@ class _Session:
         self._width = self._chain.input_size or 1
         self._steps = 0
         self._header: Row | None = None  # of a table, whose rows `_table` answers
-        self._table: LiveForecast | LiveSequences | None = None
+        self._table: ForecastStream | SequenceStreams | None = None
         self._columns_in_doubt = False  # after a header that a model with named inputs refused
         self._warning: str | None = None  # about the latest output
 
@@ -154,22 +154,22 @@ class _Session:
         window = self._chain.window
         return not window or not np.isfinite(self._chain(np.repeat([step], window, axis=0))).all()
 
-    def _table_under(self, row: Row) -> "LiveForecast | LiveSequences | None":
+    def _table_under(self, row: Row) -> "ForecastStream | SequenceStreams | None":
         """What answers the rows under this header, unless they are the network's own inputs."""
         model = self._model
         if (classifier := _classifier(model)) and row.cells != classifier.input_names:
-            from twogate.tasks.classify.live import LiveSequences
             from twogate.tasks.classify.signals import Signals
+            from twogate.tasks.classify.streaming import SequenceStreams
 
             assert isinstance(classifier._inputs, Signals)
-            return LiveSequences(self._chain, classifier._inputs, row)
+            return SequenceStreams(self._chain, classifier._inputs, row)
         if isinstance(model, ChainModel) and row.cells != model.input_names:
-            from twogate.tasks.forecast.live import LiveForecast
             from twogate.tasks.forecast.model import Forecaster
+            from twogate.tasks.forecast.streaming import ForecastStream
 
             if not isinstance(model, Forecaster):
                 raise InputError(f"expected the header {','.join(model.input_names)}.")
-            return LiveForecast(model._settings, row, self._run)
+            return ForecastStream(model._settings, row, self._run)
         if len(row.cells) != self._width:
             raise InputError(f"expected {self._expected()}, got {' '.join(row.cells)[:40]!r}.")
         return None

@@ -7,6 +7,11 @@ import typer
 
 from twogate.errors import InputError
 
+
+def option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model that `train` wrote.")]
 DataFile = Annotated[
     Path,
@@ -14,15 +19,17 @@ DataFile = Annotated[
         metavar="FILE", help="A table (CSV, TSV, Parquet, xlsx), or a file of the task's own kind."
     ),
 ]
-Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
-Decimal = Annotated[
-    str | None,
-    typer.Option(metavar=".|,", help="The decimal mark, where the file does not show it."),
-]
+Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook.")]
+Decimal = Annotated[str | None, option(".|,", "The decimal mark, where the file does not show it.")]
+Missing = Annotated[list[str] | None, option("MARKER", "A value that means missing, such as -200.")]
 Beam = Annotated[
-    int | None,
-    typer.Option(metavar="N", help="A translator's beam width; 1 is greedy search. Default: 5."),
+    int | None, option("N", "A translator's beam width; 1 is greedy search. Default: 5.")
 ]
+Layers = Annotated[int, option("N", "Recurrent layers.")]
+Rate = Annotated[float, option("RATE", "The highest learning rate.")]
+Clip = Annotated[float, option("NORM", "The largest gradient norm; 0 for any.")]
+Dropout = Annotated[float, option("RATE", "0 trains without noise.")]
+Device = Annotated[str, option("NAME", "Where PyTorch trains.")]
 
 
 def beam_option(task: str, beam: int | None) -> dict[str, Any]:
@@ -30,7 +37,3 @@ def beam_option(task: str, beam: int | None) -> dict[str, Any]:
     if beam is not None and task != "translate":
         raise InputError(f"--beam is for translators, and this is a {task} model. Leave it out.")
     return {} if beam is None else {"beam": beam}
-
-
-def option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)

@@ -10,6 +10,8 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from twogate.core.notes import LOGGER
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 
 results = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -28,13 +30,13 @@ class _NoteHandler(logging.Handler):
 @contextmanager
 def showing_notes(shown: bool = True) -> Iterator[None]:
     """Print the library's notes and warnings as plain lines."""
-    logger, handler = logging.getLogger("twogate"), _NoteHandler()
+    handler = _NoteHandler()
     handler.addFilter(lambda record: shown)
-    logger.addHandler(handler)
+    LOGGER.addHandler(handler)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default" if shown else "ignore", UserWarning)
             warnings.showwarning = lambda message, *_, **__: notes.print(f"Warning: {message}")
             yield
     finally:
-        logger.removeHandler(handler)
+        LOGGER.removeHandler(handler)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -36,6 +36,12 @@ class Ragged:
     def lengths(self) -> Array:
         return np.diff(self.starts)
 
+    def take(self, rows: Array) -> Ragged:
+        """These sequences, in this order."""
+        lengths = self.starts[rows + 1] - self.starts[rows]
+        shift = np.repeat(self.starts[rows] - (np.cumsum(lengths) - lengths), lengths)
+        return Ragged.of_lengths(self.values[shift + np.arange(len(shift))], lengths)
+
     def padded(self, rows: Array) -> tuple[Array, Array]:
         """These sequences as (batch, time, ...) with zeros after their ends, and their lengths.
 
@@ -57,6 +63,12 @@ def training_batches(lengths: Array, size: int, rng: np.random.Generator) -> lis
     order = order[np.lexsort((lengths[order], pools))]
     batches = np.split(order, np.arange(size, len(order), size))
     return [batches[index] for index in rng.permutation(len(batches))]
+
+
+def within_steps(batches: Iterable[Array], lengths: Array, most: int) -> list[Array]:
+    """Cut each batch that has over `most` steps, with its padding, into equal parts."""
+    parts = ((rows, -(-len(rows) * int(lengths[rows].max(initial=1)) // most)) for rows in batches)
+    return [part for rows, count in parts for part in np.array_split(rows, min(count, len(rows)))]
 
 
 def prediction_batches(lengths: Array, most_steps: int = 16_384) -> list[Array]:

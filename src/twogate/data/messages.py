@@ -1,9 +1,10 @@
-"""The wording that messages about data share."""
+"""The wording that messages about data and training share."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
+
+from twogate.core.notes import LOGGER
 
 
 def flag(option: str) -> str:
@@ -23,4 +24,4 @@ def counted(number: int | np.integer, noun: str) -> str:
 
 def note(text: str) -> None:
     """Tell the user of something that was assumed or left out."""
-    logging.getLogger("twogate").warning("%s", text)
+    LOGGER.warning("%s", text)

@@ -54,8 +54,8 @@ def run(output: StrPath, report: StrPath, seed: int, progress: bool) -> dict[str
     x, y = adding(500, _STEPS, rng)
     update, marked = model.layers[0].trace(x)["update"][0].mean(axis=2), x[..., 1] == 1
     notes = Annotations(marks=marked, signals=["value", "marker"])
-    gathered = sources.of_chain(model, ["gru"], x, None, None, notes, None)
-    inspection = examine(gathered, "A GRU that adds the two marked numbers")
+    traced = sources.of_chain(model, ["gru"], x, None, None, notes, None)
+    inspection = examine(traced, "A GRU that adds the two marked numbers")
     inspection.save(report)
     stream = model.stream()
     streamed = [float(stream.step(step)[0]) for step in x[0]]

@@ -6,6 +6,16 @@ from statistics import fmean
 from typing import Any
 
 
+def f1_scores(right: int, support: int, claimed: int) -> dict[str, Any]:
+    """From the counts of a class's true positives, its true cases and its predictions."""
+    return {
+        "precision": right / max(claimed, 1),
+        "recall": right / max(support, 1),
+        "f1": 2 * right / max(support + claimed, 1),
+        "support": support,
+    }
+
+
 def label_metrics(
     true: Iterable[str], predicted: Iterable[str], confusions: int = 10
 ) -> dict[str, Any]:
@@ -20,15 +30,7 @@ def label_metrics(
         support[truth] += count
         claimed[guess] += count
     labels = sorted(support | claimed, key=lambda label: (-support[label], label))
-    classes = {
-        label: {
-            "precision": pairs[label, label] / max(claimed[label], 1),
-            "recall": pairs[label, label] / max(support[label], 1),
-            "f1": 2 * pairs[label, label] / (support[label] + claimed[label]),
-            "support": support[label],
-        }
-        for label in labels
-    }
+    classes = {c: f1_scores(pairs[c, c], support[c], claimed[c]) for c in labels}
     mistakes = sorted((-count, *pair) for pair, count in pairs.items() if pair[0] != pair[1])
     return {
         "accuracy": sum(pairs[label, label] for label in labels) / pairs.total(),

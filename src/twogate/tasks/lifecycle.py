@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypedDict
 
 from twogate.data.tables import Source
 from twogate.tasks.base import Scores, TaskModel
+from twogate.training.callbacks import Callback
 from twogate.training.job import Job
 from twogate.training.loop import Objective, Validation, count_parameters, fit
 from twogate.training.options import TrainingOptions
@@ -27,6 +28,7 @@ class Report(TypedDict):
     cell: str
     epochs: int
     best_epoch: int
+    refit_epochs: int  # of the network that was then trained on all data; 0 if there was none
     parameters: int
     seconds: float
 
@@ -68,8 +70,11 @@ class Task(ABC, Generic[NetworkT]):
         """Fit what needs the network's errors on held-out data, such as a temperature."""
 
     @abstractmethod
-    def metrics(self, network: NetworkT) -> dict[str, Any]:
-        """The task's own part of the report, measured before any refit."""
+    def metrics(self, network: NetworkT) -> Mapping[str, object]:
+        """The task's own part of the report, measured before any refit.
+
+        That is the figures that its model's `evaluate` gives, and a TypedDict of the rest.
+        """
 
     def prepare_refit(self, run: Run[NetworkT]) -> int:
         """Take all data as training data, and return the epochs for a new network; 0 for none."""
@@ -79,30 +84,39 @@ class Task(ABC, Generic[NetworkT]):
     def finish(self, network: NetworkT) -> TaskModel:
         """Make the model. What its report already holds is kept over the driver's entries."""
 
+    def fit(
+        self,
+        options: TrainingOptions,
+        job: Job,
+        validation: Validation[NetworkT] | None,
+        phase: str = "Training",
+        callbacks: Sequence[Callback] = (),
+    ) -> Run[NetworkT]:
+        """Build a network, and train it on the loss."""
+        network = self.build(options)
+        return fit(network, self.loss(), options, job, validation, self.recipe, phase, callbacks)
+
 
 def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -> TaskModel:
     """Prepare a task, fit it, score it, refit it on all data, and report."""
     started, task = time.perf_counter(), prepare()
-    options, validation = task.options, Validation(task.error, task.patience)
-    run = fit(task.build(options), task.loss(), options, job, validation, task.recipe)
+    run = task.fit(task.options, job, Validation(task.error, task.patience))
     network = run.best
     task.calibrate(network, job)
     scores, metrics = task.score(network), task.metrics(network)
-    if refit and (epochs := task.prepare_refit(run)):
-        again = replace(options, epochs=epochs)
-        network = fit(
-            task.build(again), task.loss(), again, job, None, task.recipe, "Refitting"
-        ).best
+    if refit_epochs := task.prepare_refit(run) if refit else 0:
+        network = task.fit(replace(task.options, epochs=refit_epochs), job, None, "Refitting").best
     model = task.finish(network)
     report = Report(
         standing=scores,
-        cell=options.cell,
+        cell=task.options.cell,
         epochs=run.epochs,
         best_epoch=run.best_epoch,
+        refit_epochs=refit_epochs,
         parameters=count_parameters(network),
         seconds=round(time.perf_counter() - started, 1),
     )
-    model.report.update(metrics | dict(report) | model.report)
+    model.report.update({**metrics, **report, **model.report})
     return model
 
 

@@ -10,6 +10,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from twogate.data.messages import flag
 from twogate.errors import FileError, InputError
 
 VERSION = 2
@@ -62,11 +63,11 @@ class Checkpoint:
             if name in ("data", "validation"):
                 change = f"other {'training' if name == 'data' else 'validation'} data"
             else:
-                option = "the task" if name == "task" else f"--{name.replace('_', '-')}"
+                option = "the task" if name == "task" else flag(name)
                 change = f"{option} {_shown(then)}, and this run has {_shown(now)}"
             raise InputError(
                 f"Cannot resume: {path} was made with {change}. Repeat the first command with "
-                "--resume added, or leave out --resume to start afresh."
+                f"{flag('resume')} added, or leave out {flag('resume')} to start afresh."
             )
 
 
@@ -74,7 +75,7 @@ def damaged(path: Path, error: Exception) -> FileError:
     reason = str(error).partition("\n")[0][:200]
     return FileError(
         f"{path} is not a whole checkpoint of this job ({reason}). "
-        "Leave out --resume to start afresh."
+        f"Leave out {flag('resume')} to start afresh."
     )
 
 

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from twogate.data.messages import flag
 from twogate.errors import TwogateError
 from twogate.training import launch
 
@@ -90,7 +91,7 @@ class ProcessGroup:
         except RuntimeError as error:
             raise RankError(
                 f"Rank {self.rank} of {self.size} lost contact with another, which has failed or "
-                "was stopped. Start the job again with --resume."
+                f"was stopped. Start the job again with {flag('resume')}."
             ) from error
 
 

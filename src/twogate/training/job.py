@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import signal
 import threading
 import time
@@ -16,6 +15,7 @@ import torch
 
 from twogate._files import write_bytes
 from twogate.core.engine import instruction_set
+from twogate.data.messages import flag, note
 from twogate.errors import FileError, InputError
 from twogate.training import logs
 from twogate.training.callbacks import Callback
@@ -25,7 +25,6 @@ from twogate.training.run import Run, under
 
 _WITHIN_EPOCHS = 30.0  # seconds between checkpoints inside a long epoch
 _WORK_PER_WRITE = 50  # short epochs go without, so that writing takes at most 2% of the time
-_note = logging.getLogger("twogate").warning
 
 
 @dataclass
@@ -88,7 +87,7 @@ class Job(Callback):
         if not self._signal:
             return
         if self._save():
-            _note("Stopped. Add --resume to the same command to go on from %s.", self.path)
+            note(f"Stopped. Add {flag('resume')} to the same command to go on from {self.path}.")
         raise KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(128 + self._signal)
 
     def _save(self) -> bool:
@@ -112,7 +111,8 @@ class Job(Callback):
         try:
             write_bytes(self.path, saved.to_bytes())
         except FileError as error:
-            raise FileError(f"{error} Then --resume goes on from the last checkpoint.") from error
+            advice = f"Then {flag('resume')} goes on from the last checkpoint."
+            raise FileError(f"{error} {advice}") from error
         self._written = time.monotonic()
         self._write_cost = self._written - began
         return True
@@ -190,27 +190,25 @@ def _starting_point(
         except OSError as error:
             raise damaged(path, error) from error
     elif group.is_main and path.exists():
-        _note("Starting afresh, which replaces %s. --resume would go on from it.", path)
+        note(f"Starting afresh, which replaces {path}. {flag('resume')} would go on from it.")
     elif group.is_main and resume:
-        _note("There is no checkpoint %s, so training starts from the beginning.", path)
+        note(f"There is no checkpoint {path}, so training starts from the beginning.")
     if not (content := group.broadcast_bytes(content)):
         return afresh
     found = Checkpoint.from_bytes(content, path)
     found.check_identity(afresh.identity, path)
     if group.is_main:
-        _note("Resuming from %s, after %d whole epochs.", path, len(found.records))
+        note(f"Resuming from {path}, after {len(found.records)} whole epochs.")
         if found.method != afresh.method:
-            _note(
-                "The training method has changed since the checkpoint was made (version %d, now "
-                "%d), so the weights will not be those of an unbroken run.",
-                found.method,
-                afresh.method,
+            note(
+                "The training method has changed since the checkpoint was made (version "
+                f"{found.method}, now {afresh.method}), so the weights will not be those of an "
+                "unbroken run."
             )
         if changed := [k for k, now in _setting(group).items() if found.setting.get(k) != now]:
-            _note(
-                "The checkpoint was made with other %s, so the weights will not be exactly those "
-                "of an unbroken run.",
-                " and ".join(changed),
+            note(
+                f"The checkpoint was made with other {' and '.join(changed)}, so the weights will "
+                "not be exactly those of an unbroken run."
             )
     return replace(found, method=afresh.method)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from twogate._extras import require
 from twogate._files import check_writable, write_bytes, writing
+from twogate.data.messages import flag
 
 # phase, epoch, step, seconds, lr, loss, and validation_error unless the phase has no validation
 Record = dict[str, Any]
@@ -30,7 +31,7 @@ def json_lines(path: Path, earlier: Sequence[Record]) -> Listener:
 
 @contextmanager
 def tensorboard(folder: Path, earlier: Sequence[Record]) -> Iterator[Listener]:
-    require("tensorboard", "--tensorboard")
+    require("tensorboard", flag("tensorboard"))
     from torch.utils.tensorboard.writer import SummaryWriter
 
     def add(record: Record) -> None:

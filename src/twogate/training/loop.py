@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from twogate.data.messages import flag
 from twogate.errors import InputError
 from twogate.training.callbacks import Callback
 from twogate.training.distributed import ProcessGroup
@@ -109,7 +110,7 @@ def find_device(name: str) -> torch.device:
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         reason = str(error).partition("\n")[0][:200]
         raise InputError(
-            f"Cannot train on --device {name} ({reason}). Use --device cpu."
+            f"Cannot train on {flag('device')} {name} ({reason}). Use {flag('device')} cpu."
         ) from error
     return device
 
@@ -218,7 +219,8 @@ class _Loop(Generic[NetworkT]):
                 nn.utils.clip_grads_with_norm_(self._parameters, self.options.clip, exact, True)
         optimiser.step()
         if self.recipe.average_epochs:
-            torch._foreach_lerp_(list(self._means), list(self._parameters), share)
+            for mean, parameter in zip(self._means, self._parameters, strict=True):
+                mean.lerp_(parameter, share)
 
     def _validation_error(self) -> float:
         assert self.validation
@@ -239,5 +241,5 @@ class _Loop(Generic[NetworkT]):
     def _diverged(self, loss: float) -> DivergedError:
         return DivergedError(
             f"Training diverged in epoch {self.run.epochs + 1}: the loss reached {loss:.3g}. "
-            f"Lower --lr (it is {self.options.lr:g}), and keep --clip above 0."
+            f"Lower {flag('lr')} (it is {self.options.lr:g}), and keep {flag('clip')} above 0."
         )

@@ -12,6 +12,7 @@ import numpy as np
 from twogate.core.cell import Cell
 from twogate.core.recurrent import LAYER_CLASSES, Recurrent
 from twogate.core.specs import SPECS
+from twogate.data.messages import flag
 from twogate.errors import InputError
 
 CELLS = {
@@ -37,19 +38,17 @@ class TrainingOptions:
     device: str = "cpu"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.cell, str) or self.cell not in CELLS:
-            raise InputError(f"--cell must be one of {', '.join(CELLS)}; got {self.cell!r}.")
+        known = isinstance(self.cell, str) and self.cell in CELLS
+        check_option("cell", self.cell, known, f"one of {', '.join(CELLS)}")
         check_count("hidden", self.hidden, 1, 4096)
         check_count("layers", self.layers, 1, 16)
         check_count("epochs", self.epochs, 1, 1_000_000)
-        check_count("batch-size", self.batch_size, 1, 1_000_000)
+        check_count("batch_size", self.batch_size, 1, 1_000_000)
         check_count("seed", self.seed, 0, 2**63 - 1)
-        if not (isinstance(self.lr, Real) and 0 < self.lr < math.inf):
-            raise InputError(f"--lr must be a number above 0, such as 0.002; got {self.lr!r}.")
-        if not (isinstance(self.clip, Real) and 0 <= self.clip < math.inf):
-            raise InputError(f"--clip must be a number above 0, or 0 for none; got {self.clip!r}.")
-        if not (isinstance(self.dropout, Real) and 0 <= self.dropout <= 0.9):
-            raise InputError(f"--dropout must be a number from 0 to 0.9; got {self.dropout!r}.")
+        lr, clip, dropout = map(as_real, (self.lr, self.clip, self.dropout))
+        check_option("lr", self.lr, lr > 0, "a number above 0, such as 0.002")
+        check_option("clip", self.clip, clip >= 0, "a number above 0, or 0 for none")
+        check_option("dropout", self.dropout, 0 <= dropout <= 0.9, "a number from 0 to 0.9")
 
     def new_layer(
         self, input_size: int, rng: np.random.Generator, *, bidirectional: bool = False
@@ -63,9 +62,17 @@ class TrainingOptions:
         return layer
 
 
+def check_option(option: str, value: object, valid: bool, expected: str) -> None:
+    if not valid:
+        raise InputError(f"{flag(option)} must be {expected}; got {value!r}.")
+
+
 def check_count(option: str, value: object, least: int, most: int) -> None:
     """Refuse an option that is not a whole number within its limits."""
-    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
-        raise InputError(
-            f"--{option} must be a whole number from {least:,} to {most:,}; got {value!r}."
-        )
+    valid = isinstance(value, Integral) and least <= int(value) <= most and type(value) is not bool
+    check_option(option, value, valid, f"a whole number from {least:,} to {most:,}")
+
+
+def as_real(value: object) -> float:
+    """A finite number as a float, and anything else as NaN, which fails every comparison."""
+    return float(value) if isinstance(value, Real) and abs(value) < math.inf else math.nan

@@ -16,8 +16,8 @@ def layers_of(*arguments, **options):
     return tg.inspect(*arguments, **options).to_json()["layers"]
 
 
-def lanes_of(trace):
-    return sources.of_traces({"layer": [trace]}, Annotations()).subjects[0].lanes
+def sublayers_of(trace):
+    return sources.of_traces({"layer": [trace]}, Annotations()).stacks[0].sublayers
 
 
 def latch(head=3):

@@ -181,15 +181,17 @@ def test_a_trained_task_reads_its_own_data(write, cell, cli, tmp_path):
     assert found["layers"][0]["contrasts"][0]["condition"] == condition
     assert any(own["ablation"] for layer in found["layers"] for own in layer["contrasts"])
 
-    lanes, chains = iter(layers_of(model, data, ablate=False)), model._to_stored().chains
+    sublayers, chains = iter(layers_of(model, data, ablate=False)), model._to_stored().chains
     for name, given in model._examples(data, most=256).items():
         chain, real = chains[name], np.arange(given.x.shape[1]) < given.lengths[:, None]
         own = [
-            next(lanes) for x in chain.layers for _ in range(x.num_layers * (1 + x.bidirectional))
+            next(sublayers)
+            for x in chain.layers
+            for _ in range(x.num_layers * (1 + x.bidirectional))
         ]
         assert {layer["steps"] for layer in own} == {real.sum()}
         if given.state is not None:
             y, _ = chain.layers[0](given.x, given.state, given.lengths)
             means = own[0]["gates"]["state"]["by_unit"]["mean"]
             np.testing.assert_allclose(means, y[real].mean(axis=0), atol=1e-5)
-    assert next(lanes, None) is None
+    assert next(sublayers, None) is None

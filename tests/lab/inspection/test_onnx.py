@@ -16,8 +16,8 @@ from twogate.core.stages import Activation, Dense
 from twogate.errors import ConversionError, InputError
 from twogate.formats.reading import read
 from twogate.formats.watching import WatchedGraph
+from twogate.lab.inspection.graphs import of_network
 from twogate.lab.inspection.inputs import Annotations
-from twogate.lab.inspection.network import of_network
 
 helper, FLOAT = onnx.helper, onnx.TensorProto.FLOAT
 
@@ -30,7 +30,7 @@ def network(layer):
 def subjects_of(path, data):
     graph = tg.Graph(read(path).source())
     found = of_network(WatchedGraph(graph, data), (), None, Annotations())
-    return {own.name: own for own in found.subjects}
+    return {own.name: own for own in found.stacks}
 
 
 def assert_same_report(found, expected):
@@ -82,9 +82,9 @@ def test_an_ablation_reruns_the_start_of_a_long_input_if_it_can(rigid, tmp_path,
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(x.shape), "fixed"))
         model.graph.node.insert(0, helper.make_node("Reshape", ["given", "fixed"], ["x"]))
         onnx.save(model, path)
-    monkeypatch.setattr("twogate.lab.inspection.network._ABLATION_STEPS", 10)
-    (subject,) = subjects_of(path, x).values()
-    found = subject.rerun.output(subject.trace.mask, None)
+    monkeypatch.setattr("twogate.lab.inspection.graphs._ABLATION_STEPS", 10)
+    (stack,) = subjects_of(path, x).values()
+    found = stack.rerun.output(stack.trace.mask, None)
     assert_allclose(found.ravel(), chain(x)[0, : 40 if rigid else 10].ravel(), atol=1e-5)
 
 
@@ -99,9 +99,9 @@ def test_chunks_with_carried_states_equal_the_whole(tmp_path):
     h, c = (port.name for port in onnx.load(path).graph.input[1:])
     state = normal(2, 1, 2, 8)
     data = {"x": np.stack(np.split(x, 4, axis=1)), h: state[0], c: state[1]}
-    (subject,) = subjects_of(path, data).values()
+    (stack,) = subjects_of(path, data).values()
     expected = chain.layers[0].trace(tg.Chain(chain.stages[:2])(x), tuple(state))
-    assert_allclose(subject.trace["cell"], expected["cell"], atol=1e-5)
+    assert_allclose(stack.trace["cell"], expected["cell"], atol=1e-5)
 
 
 def test_a_graph_needs_no_onnx_runtime(tmp_path, monkeypatch):
@@ -142,8 +142,8 @@ def test_a_node_in_a_loop_is_followed_from_turn_to_turn(tmp_path):
     onnx.save(model, tmp_path / "m.onnx")
     data = {"x": normal(5, 1, 1, 2).astype("f4"), "h0": np.zeros((1, 1, 4), "f4")}
     y, _ = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, data)
-    (subject,) = subjects_of(tmp_path / "m.onnx", data).values()
-    assert_allclose(subject.trace["state"][0, 0], y.reshape(5, 4), atol=1e-5)
+    (stack,) = subjects_of(tmp_path / "m.onnx", data).values()
+    assert_allclose(stack.trace["state"][0, 0], y.reshape(5, 4), atol=1e-5)
 
 
 @pytest.fixture
@@ -217,12 +217,12 @@ def test_gtcrn_streams_with_its_caches(shared, cli, tmp_path):
         outputs = session.run(None, feed | {"mix": frame})
         feed = dict(zip(feed, outputs, strict=False))
         seen.append(outputs[4:])
-    subjects = subjects_of(path, mix)
-    assert list(subjects) == list(nodes)
-    for subject, frames in zip(subjects.values(), zip(*seen, strict=True), strict=True):
-        across_bands = subject.trace._origin.directions == 2  # then each frame is a sequence
+    stacks = subjects_of(path, mix)
+    assert list(stacks) == list(nodes)
+    for stack, frames in zip(stacks.values(), zip(*seen, strict=True), strict=True):
+        across_bands = stack.trace._origin.directions == 2  # then each frame is a sequence
         expected = np.concatenate(frames, axis=2 if across_bands else 0).transpose(1, 2, 0, 3)
-        assert_allclose(subject.trace["state"], expected, atol=1e-4)
+        assert_allclose(stack.trace["state"], expected, atol=1e-4)
 
     np.save(tmp_path / "mix.npy", mix)
     result = cli("inspect", path, tmp_path / "mix.npy", "--json", "-o", tmp_path / "r.html")
@@ -235,6 +235,6 @@ def test_silero_carries_its_state_through_nested_branches(shared):
     session = onnxruntime.InferenceSession(path)
     for chunk in chunks:
         _, state = session.run(None, {"input": chunk, "state": state, "sr": np.array(16000)})
-    (subject,) = subjects_of(path, {"input": chunks, "sr": np.array(16000)}).values()
-    assert subject.trace.mask.shape == (2, 5)
-    assert_allclose([subject.trace[name][0, :, -1] for name in ("state", "cell")], state, atol=1e-4)
+    (stack,) = subjects_of(path, {"input": chunks, "sr": np.array(16000)}).values()
+    assert stack.trace.mask.shape == (2, 5)
+    assert_allclose([stack.trace[name][0, :, -1] for name in ("state", "cell")], state, atol=1e-4)

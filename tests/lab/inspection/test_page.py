@@ -81,10 +81,12 @@ def page(driver, tmp_path):
     assert asked - {"data:,"} == {(tmp_path / "report.html").as_uri()}
 
 
-def assert_reads(lines, trace, lane, row, step, unit, error=0.01):
+def assert_reads(lines, trace, sublayer, row, step, unit, error=0.01):
     assert lines[:2] == [f"Step {step}", f"Unit {unit}"]
     values = {line.split()[0].rstrip(":"): float(line.split()[-1]) for line in lines[2:]}
-    assert values == pytest.approx({n: trace[n][lane, row, step, unit] for n in values}, abs=error)
+    assert values == pytest.approx(
+        {n: trace[n][sublayer, row, step, unit] for n in values}, abs=error
+    )
     assert "state" in values
 
 

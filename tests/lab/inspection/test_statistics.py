@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import twogate as tg
 from tests.core.cases import cells, drawn_arrays
-from tests.lab.inspection.built import lanes_of, latch, layers_of, normal
+from tests.lab.inspection.built import latch, layers_of, normal, sublayers_of
 from twogate.core import reference
 from twogate.core.branches import Sum
 from twogate.core.layers import build_layer, weights_of
@@ -98,10 +98,14 @@ def test_a_quiet_input_does_not_make_units_dead():
 @given(layer=stacks())
 def test_gradient_flow_equals_finite_differences(layer):
     x, mask = normal(1, 9, 2), np.array([[0, 1, 1, 0, 1, 1, 1, 1, 0]], bool)
-    for lane in lanes_of(layer.trace(x, mask=mask)):
-        cell, weights, found = lane.cell, lane.weights, gradient.flow(lane, np.array([0]))
-        times = np.flatnonzero(mask[0])[:: -1 if lane.backward else 1]
-        planes = {name: plane[0] for name, plane in lane.planes.items()}
+    for sublayer in sublayers_of(layer.trace(x, mask=mask)):
+        cell, weights, found = (
+            sublayer.cell,
+            sublayer.weights,
+            gradient.flow(sublayer, np.array([0])),
+        )
+        times = np.flatnonzero(mask[0])[:: -1 if sublayer.backward else 1]
+        planes = {name: plane[0] for name, plane in sublayer.planes.items()}
 
         def last_output(place, memory, cell=cell, weights=weights, planes=planes, times=times):
             h = c = memory
@@ -178,10 +182,10 @@ def test_an_exploding_gradient_is_named():
 @given(layer=stacks())
 def test_a_held_layer_equals_a_loop_that_overwrites_those_units(layer):
     x, chosen = normal(1, 7, 2), [0, 2]
-    lane = lanes_of(layer.trace(x))[-1]
-    cell, weights, moments = lane.cell, weights_of(layer)[0][-1], units.measure(lane, [])
-    altered = contrast.held(lane, moments, chosen)
-    found = altered.layer(x)[0][0] * altered.factor.ravel() + altered.offset.ravel()
+    sublayer = sublayers_of(layer.trace(x))[-1]
+    cell, weights, moments = sublayer.cell, weights_of(layer)[0][-1], units.measure(sublayer, [])
+    ablated = contrast.held(sublayer, moments, chosen)
+    found = ablated.layer(x)[0][0] * ablated.factor.ravel() + ablated.offset.ravel()
 
     def passed_on(values):
         values[chosen] = moments["unit"].mean[chosen]
@@ -190,14 +194,16 @@ def test_a_held_layer_equals_a_loop_that_overwrites_those_units(layer):
     if not cell.reset_after:  # their reset gates are held too
         r = moments["reset"].mean[chosen]
         logits = np.log(r / (1 - r)) if cell.gate_slope is None else (r - 0.5) / cell.gate_slope
-        weights = weights_of(altered.layer)[0][-1]._replace(weight_hh=weights.weight_hh.copy())
-        second = np.zeros(12) if lane.weights.bias_hh is None else lane.weights.bias_hh.copy()
+        weights = weights_of(ablated.layer)[0][-1]._replace(weight_hh=weights.weight_hh.copy())
+        second = (
+            np.zeros(12) if sublayer.weights.bias_hh is None else sublayer.weights.bias_hh.copy()
+        )
         weights = weights._replace(weight_ih=weights.weight_ih.copy(), bias_hh=second)
         weights.weight_ih[chosen] = weights.weight_hh[chosen] = 0
         second[chosen] = logits - weights.bias_ih[chosen]
     h, c = passed_on(np.zeros(4)), np.zeros(4)
     h *= not cell.layer_norm  # there, they are held from the first step's result on
-    for t in range(7)[:: -1 if lane.backward else 1]:
+    for t in range(7)[:: -1 if sublayer.backward else 1]:
         step = reference.step(cell, weights._replace(weight_hr=None), x[0, t], h, c)
         h, c = passed_on(step["state"]), step.get("cell")
         assert_allclose(found[t, -len(h) :], h, atol=1e-10)
@@ -220,7 +226,7 @@ def test_ablation_tells_a_unit_that_is_used_from_one_that_only_responds(head, ma
 
 def test_ablation_in_a_stack_equals_that_in_a_chain_of_its_layers():
     stack, x = tg.LSTM(2, 8, num_layers=2, bidirectional=True, dtype=np.float64), normal(4, 9, 2)
-    apart = [build_layer(lanes_of(stack.trace(x))[0].cell, [own]) for own in weights_of(stack)]
+    apart = [build_layer(sublayers_of(stack.trace(x))[0].cell, [own]) for own in weights_of(stack)]
     options = {"marks": x[..., 0] > 0, "lengths": [9, 3, 5, 9]}
     whole, parts = (layers_of(model, x, **options) for model in (stack, tg.Chain(apart)))
     assert [own["contrasts"] for own in whole] == [own["contrasts"] for own in parts]

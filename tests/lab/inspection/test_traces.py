@@ -32,12 +32,12 @@ def test_the_gates_of_a_two_layer_bidirectional_gru_rebuild_every_state(reset_af
     x, h0, lengths = normal(3, 9, 3), normal(4, 3, 5, seed=1), [9, 4, 1]
     trace, (y, final) = gru.trace(x, h0, lengths), gru(x, h0, lengths)
     rebuilt = np.zeros((4, 3, 9, 5))
-    for lane, row in np.ndindex(4, 3):
-        h = h0[lane, row]
-        for t in range(lengths[row])[:: -1 if lane % 2 else 1]:
-            z, n = trace["update"][lane, row, t], trace["candidate"][lane, row, t]
-            rebuilt[lane, row, t] = h = z * h + (1 - z) * n
-        assert_allclose(h, final[lane, row], atol=1e-6)
+    for sublayer, row in np.ndindex(4, 3):
+        h = h0[sublayer, row]
+        for t in range(lengths[row])[:: -1 if sublayer % 2 else 1]:
+            z, n = trace["update"][sublayer, row, t], trace["candidate"][sublayer, row, t]
+            rebuilt[sublayer, row, t] = h = z * h + (1 - z) * n
+        assert_allclose(h, final[sublayer, row], atol=1e-6)
     assert_allclose(rebuilt, trace["state"], atol=1e-6)
     assert_allclose(np.concatenate(rebuilt[2:], axis=2), y, atol=1e-6)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from twogate.cli.options import option
+from twogate.cli.options import Clip, Device, Dropout, Layers, Rate, option
 from twogate.cli.output import JsonFlag, print_json, results, showing_notes
 from twogate.cli.race_report import print_race
 from twogate.cli.tasks import add_task_commands, command_with
@@ -41,13 +41,11 @@ def _race_options(usual: TrainingOptions) -> Callable[..., None]:
         ] = CELLS,
         seeds: Annotated[int, option("N", "Runs of each cell. A winner takes 3 or more.")] = 3,
         seed: Annotated[int, option("N", "The first seed.")] = usual.seed,
-        layers: Annotated[int, option("N", "Recurrent layers.")] = usual.layers,
-        lr: Annotated[float, option("RATE", "The highest learning rate.")] = usual.lr,
+        layers: Layers = usual.layers,
+        lr: Rate = usual.lr,
         batch_size: Annotated[int, option("N", "Examples in a batch.")] = usual.batch_size,
-        clip: Annotated[
-            float, option("NORM", "The largest gradient norm; 0 for any.")
-        ] = usual.clip,
-        device: Annotated[str, option("NAME", "Where PyTorch trains.")] = usual.device,
+        clip: Clip = usual.clip,
+        device: Device = usual.device,
         jobs: Annotated[int | None, option("N", "Runs at once. Default: one a core.")] = None,
         output: Annotated[
             Path,
@@ -90,7 +88,7 @@ def _task_options(task: str) -> Callable[..., None]:
 
     def options(
         epochs: Annotated[int, option("N", "Epochs in each run.")] = usual.epochs,
-        dropout: Annotated[float, option("RATE", "0 trains without noise.")] = usual.dropout,
+        dropout: Dropout = usual.dropout,
         threshold: Annotated[
             float | None,
             option("ERROR", "The validation error that runs race to. Default: near the best."),

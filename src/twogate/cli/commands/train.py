@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from twogate.cli.options import option
+from twogate.cli.options import Clip, Device, Dropout, Layers, Rate, option
 from twogate.cli.output import JsonFlag, print_json, results, showing_notes
 from twogate.cli.tasks import add_task_commands, module_of
 from twogate.tasks import defaults_of
@@ -26,18 +26,16 @@ def _shared_options(task: str) -> Callable[..., None]:
         ],
         cell: Annotated[str, option("NAME", f"One of {', '.join(CELLS)}.")] = usual.cell,
         hidden: Annotated[int, option("N", "Units in each layer.")] = usual.hidden,
-        layers: Annotated[int, option("N", "Recurrent layers.")] = usual.layers,
+        layers: Layers = usual.layers,
         epochs: Annotated[int, option("N", "The most epochs to train.")] = usual.epochs,
-        lr: Annotated[float, option("RATE", "The highest learning rate.")] = usual.lr,
+        lr: Rate = usual.lr,
         batch_size: Annotated[
             int, option("N", "Examples in a batch, over all ranks.")
         ] = usual.batch_size,
-        clip: Annotated[
-            float, option("NORM", "The largest gradient norm; 0 for any.")
-        ] = usual.clip,
-        dropout: Annotated[float, option("RATE", "0 trains without noise.")] = usual.dropout,
+        clip: Clip = usual.clip,
+        dropout: Dropout = usual.dropout,
         seed: Annotated[int, option("N", "The same seed repeats a run.")] = usual.seed,
-        device: Annotated[str, option("NAME", "Where PyTorch trains.")] = usual.device,
+        device: Device = usual.device,
         resume: Annotated[
             bool, typer.Option("--resume", help="Go on from the checkpoint beside MODEL.")
         ] = False,

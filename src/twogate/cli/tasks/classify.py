@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from twogate.cli.options import DataFile, Decimal, Sheet, option
+from twogate.cli.options import DataFile, Decimal, Missing, Sheet, option
 from twogate.cli.output import results
 from twogate.cli.tasks.labels import print_label_metrics
 
@@ -23,9 +23,7 @@ def options(
     features: Annotated[
         list[str] | None, option("A,B", "A sequence's inputs. Default: every useful column.")
     ] = None,
-    missing: Annotated[
-        list[str] | None, option("MARKER", "A value that means missing, such as -200.")
-    ] = None,
+    missing: Missing = None,
     bidirectional: Annotated[
         bool,
         typer.Option(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from rich.table import Table
 from rich.text import Text
 
-from twogate.cli.options import DataFile, Decimal, Sheet, option
+from twogate.cli.options import DataFile, Decimal, Missing, Sheet, option
 from twogate.cli.output import results
 
 Metrics = dict[str, Any]
@@ -37,9 +37,7 @@ def options(
     quantiles: Annotated[
         list[str] | None, option("0.1,0.9", "Also forecast these quantiles, for an interval.")
     ] = None,
-    missing: Annotated[
-        list[str] | None, option("MARKER", "A value that means missing, such as -200.")
-    ] = None,
+    missing: Missing = None,
     validation: Annotated[
         Path | None, option("FILE", "A table to stop by, in place of a tenth of FILE.")
     ] = None,

@@ -21,21 +21,18 @@ def print_label_metrics(metrics: dict[str, Any], counted: str = "rows") -> None:
     if len(classes) > _MOST_CLASSES:
         title = f"Weakest {_WEAKEST} of {len(classes):,} labels"
         classes = sorted(classes, key=lambda item: item[1]["f1"])[:_WEAKEST]
-    print_table(
-        [title],
-        ["Precision", "Recall", "F1", "Count"],
-        [
-            [
-                label,
-                *(f"{c[name]:.1%}" for name in ("precision", "recall", "f1")),
-                f"{c['support']:,}",
-            ]
-            for label, c in classes
-        ],
-    )
+    print_f1_scores(title, classes)
     if metrics["confusions"]:
         rows = [[c["true"], c["predicted"], f"{c['count']:,}"] for c in metrics["confusions"]]
         print_table(["Commonest confusions", "Taken for"], ["Count"], rows)
+
+
+def print_f1_scores(title: str, classes: list[tuple[str, dict[str, Any]]]) -> None:
+    rows = [
+        [name, *(f"{c[key]:.1%}" for key in ("precision", "recall", "f1")), f"{c['support']:,}"]
+        for name, c in classes
+    ]
+    print_table([title], ["Precision", "Recall", "F1", "Count"], rows)
 
 
 def print_table(names: list[str], figures: list[str], rows: list[list[str]]) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from twogate.cli.options import Sheet, option
 from twogate.cli.output import results
-from twogate.cli.tasks.labels import print_label_metrics, print_table
+from twogate.cli.tasks.labels import print_f1_scores, print_label_metrics, print_table
 
 Metrics = dict[str, Any]
 
@@ -53,12 +53,8 @@ def print_evaluation(metrics: Metrics) -> None:
 def _print_metrics(metrics: Metrics, counted: str) -> None:
     print_label_metrics(metrics, counted)
     if spans := metrics.get("spans"):
-        rows = [
-            [kind, *(f"{s[n]:.1%}" for n in ("precision", "recall", "f1")), f"{s['support']:,}"]
-            for kind, s in [*spans["types"].items(), ("all types", spans)]
-            if kind
-        ]
-        print_table(["Spans"], ["Precision", "Recall", "F1", "Count"], rows)
+        named = [(kind, scores) for kind, scores in spans["types"].items() if kind]
+        print_f1_scores("Spans", [*named, ("all types", spans)])
     titles = {
         "accuracy": "Accuracy",
         "unseen_accuracy": f"On {metrics['unseen_count']:,} unseen words",

@@ -15,9 +15,7 @@ from twogate.data.series.features import FeatureEncoding
 _BLOCK_VALUES = 1 << 20
 _MOST_SPREAD = 2.0  # of a window, once normalised: a sudden move must not swamp the network
 _MOST_WEIGHT = 20.0  # times the median, of one window's spread in the mean: it may hold a slip
-_TARGET_CLIP = (
-    15.0  # spreads; a target further off is learned as this far, or it would decide the fit
-)
+_TARGET_CLIP = 15.0  # spreads; a target further off is learned as this far, or it would dominate
 _ZERO_SHARE = 0.01
 
 

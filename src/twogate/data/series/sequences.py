@@ -13,7 +13,7 @@ import pandas as pd
 
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
-from twogate.data.messages import flag, quoted
+from twogate.data.messages import counted, flag, quoted
 from twogate.data.series.features import MOST_CATEGORIES, CategoricalColumn, NumericColumn
 from twogate.data.series.totals import names_a_total
 from twogate.data.tables import Table, TableReader, as_written, fold
@@ -254,7 +254,7 @@ def filled(table: Table, values: Array, lengths: Array, measurement: NumericColu
     """One channel in float32. A gap takes its own sequence's latest value, or else the fallback."""
     if gaps := int(np.isnan(values).sum()):
         table.note(
-            f"Filled {gaps:,} missing value{'s' * (gaps > 1)} of {measurement.name!r} with the "
+            f"Filled {counted(gaps, 'missing value')} of {measurement.name!r} with the "
             "latest one in the same sequence, or else with the training mean."
         )
         owners = np.repeat(np.arange(len(lengths)), lengths)

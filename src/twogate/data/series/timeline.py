@@ -77,6 +77,10 @@ class Timeline:
         ends = self.times[self.lasts]
         return np.asarray((ends < ends.max()) & (self.rows_ahead(1)[:, 0] < 0))
 
+    def shorter_than(self, steps: int) -> NDArray[np.intp]:
+        """The numbers of the series that have fewer steps."""
+        return self.series[self.lasts[self.lengths < steps]]
+
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """Repeat a value for each series at each of its steps."""
         return np.repeat(values, self.lengths, axis=0)

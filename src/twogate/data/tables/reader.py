@@ -156,10 +156,8 @@ class TableReader:
             named = (column for column in others if fold(column) in ("quarter", "month"))
             worded = tuple(c for c in named if not self.attempt(c, markers=False).plausible)
             return TimeFormat(columns, "parts", (), worded, spacing)
-        worded, dtype = (
-            tuple(filter(self.holds_times_of_day, others)),
-            self.table.cells[first].dtype,
-        )
+        worded = tuple(filter(self.holds_times_of_day, others))
+        dtype = self.table.cells[first].dtype
         if isinstance(dtype, pd.PeriodDtype) or pd.api.types.is_datetime64_any_dtype(dtype):
             return TimeFormat(columns, "stored", (), worded, spacing)
         if self.holds_dates(first) or not self.attempt(first, markers=False).plausible:

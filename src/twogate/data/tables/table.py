@@ -9,7 +9,7 @@ import difflib
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -19,6 +19,8 @@ from twogate.data.messages import note, quoted
 from twogate.errors import InputError
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
+Names: TypeAlias = str | Sequence[str]  # of columns
+Values: TypeAlias = str | float | Sequence[str | float]
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,13 @@ class Table:
         )
         return list(dict.fromkeys(part for part in split if part))
 
+    def find_all(self, given: Names | None) -> list[str]:
+        """The columns that an option names. "none" is none, unless the table has such a column."""
+        names = self.split_names(as_list(given))
+        if [fold(name) for name in names] == ["none"] and not self.lookup("none"):
+            return []
+        return list(dict.fromkeys(map(self.find, names)))
+
     def note(self, text: str) -> None:
         """Record, once, something that was assumed or repaired."""
         if text not in self.notes:
@@ -107,6 +116,13 @@ class Table:
 def fold(name: str) -> str:
     """Reduce a name to what matters when matching: no case, spaces, hyphens or underscores."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def as_list(option: object) -> list[str]:
+    """Return the texts of an option that takes any number of values."""
+    if isinstance(option, Iterable) and not isinstance(option, str):
+        return [str(item) for item in option]
+    return [] if option is None else [str(option)]
 
 
 def as_text(cells: pd.Series) -> pd.Series:

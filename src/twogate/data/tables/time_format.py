@@ -70,9 +70,7 @@ class TimeFormat:
             return self._from_parts(cells)
         first = self.columns[0]
         if self.kind == "numbers":
-            values = cells.read(
-                first, markers=False
-            )  # with a marker of 0, hour 0 is still midnight
+            values = cells.read(first, markers=False)  # a marker of 0 leaves hour 0 alone
             for form in self.formats if np.isfinite(values).any() else ():
                 times = dates.parse_numeric_dates(values, form)
                 if (np.isnat(times) == np.isnan(values)).all():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -50,10 +51,8 @@ class Sentences:
         return len(self.ids)
 
     def __getitem__(self, rows: Array) -> Self:
-        lengths = self.lengths[rows]
-        starts = Ragged.of_lengths(self.words, lengths).starts
-        places = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], lengths)
-        return type(self)(self.name, self.words[places], self.tags[places], starts, self.ids[rows])
+        words, tags = (Ragged(each, self.starts).take(rows) for each in (self.words, self.tags))
+        return type(self)(self.name, words.values, tags.values, words.starts, self.ids[rows])
 
     @property
     def lengths(self) -> Array:
@@ -66,10 +65,7 @@ class Sentences:
 
     def split(self, values: Array) -> list[list[str]]:
         """Each sentence's share of `values`, which has one for each word."""
-        return [
-            values[start:end].tolist()
-            for start, end in zip(self.starts, self.starts[1:], strict=False)
-        ]
+        return [values[start:end].tolist() for start, end in pairwise(self.starts)]
 
     def cut_before(self, places: Array) -> Self:
         """Start further sentences at these words."""

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from twogate.core.arrays import Array
+from twogate.data.messages import flag
 from twogate.errors import InputError
-from twogate.lab.inspection.inputs import Coded
-from twogate.lab.inspection.subjects import Subject
+from twogate.lab.inspection.inputs import StepTexts
+from twogate.lab.inspection.stacks import TracedStack
 
 _UNASKED = 3  # of each kind: inputs that are flags, labels, tokens
 _FEWEST_STEPS = 5  # on either side of a condition that nobody asked for
@@ -21,17 +22,17 @@ class Condition(NamedTuple):
 
 
 def conditions_of(
-    subjects: Sequence[Subject], labels: Sequence[str], tokens: Sequence[str]
+    stacks: Sequence[TracedStack], labels: Sequence[str], tokens: Sequence[str]
 ) -> list[list[Condition]]:
-    """For each subject, those asked for; if there are none, the commonest that the data offers."""
-    if not (labels or tokens or any(subject.inputs.marks for subject in subjects)):
-        return [_offered(subject) for subject in subjects]
-    labels = [_spelled(text, "label", [s.inputs.labels for s in subjects]) for text in labels]
-    tokens = [_spelled(text, "token", [s.inputs.tokens for s in subjects]) for text in tokens]
-    asked = [_named(subject, labels, tokens) for subject in subjects]
+    """For each stack, those asked for; if there are none, the commonest that the data offers."""
+    if not (labels or tokens or any(stack.inputs.marks for stack in stacks)):
+        return [_offered(stack) for stack in stacks]
+    labels = [_spelled(text, "label", [s.inputs.labels for s in stacks]) for text in labels]
+    tokens = [_spelled(text, "token", [s.inputs.tokens for s in stacks]) for text in tokens]
+    asked = [_named(stack, labels, tokens) for stack in stacks]
     usable = [
-        [condition for condition in own if _divides(condition, subject, 1)]
-        for own, subject in zip(asked, subjects, strict=True)
+        [condition for condition in own if _divides(condition, stack, 1)]
+        for own, stack in zip(asked, stacks, strict=True)
     ]
     kept = {condition.name for own in usable for condition in own}
     for name, flags, _ in (condition for own in asked for condition in own):
@@ -43,7 +44,7 @@ def conditions_of(
     return usable
 
 
-def _spelled(text: str, kind: str, coded: Sequence[Coded | None]) -> str:
+def _spelled(text: str, kind: str, coded: Sequence[StepTexts | None]) -> str:
     """As the data spells it, which may be in another letter case."""
     names = list(dict.fromkeys(name for own in coded if own for name in own.names))
     alike = [name for name in names if name.casefold() == text.casefold()]
@@ -56,12 +57,12 @@ def _spelled(text: str, kind: str, coded: Sequence[Coded | None]) -> str:
     raise InputError(
         f"The inspected sequences have no {kind} {text!r}. They have "
         f"{', '.join(map(repr, names[:10]))}{', ...' if len(names) > 10 else ''}. "
-        "Choose another, or raise --examples."
+        f"Choose another, or raise {flag('examples')}."
     )
 
 
-def _named(subject: Subject, labels: Sequence[str], tokens: Sequence[str]) -> list[Condition]:
-    inputs, real = subject.inputs, subject.trace.mask
+def _named(stack: TracedStack, labels: Sequence[str], tokens: Sequence[str]) -> list[Condition]:
+    inputs, real = stack.inputs, stack.trace.mask
     found = [Condition(name, flags & real) for name, flags in inputs.marks.items()]
     labelled = "steps labelled" if inputs.labels_vary else "sequences labelled"
     for coded, texts, phrase in (
@@ -75,8 +76,8 @@ def _named(subject: Subject, labels: Sequence[str], tokens: Sequence[str]) -> li
     return found
 
 
-def _offered(subject: Subject) -> list[Condition]:
-    inputs, real = subject.inputs, subject.trace.mask
+def _offered(stack: TracedStack) -> list[Condition]:
+    inputs, real = stack.inputs, stack.trace.mask
     found = []
     if inputs.signals is not None:
         for index, name in enumerate(inputs.signal_names[:64]):
@@ -84,19 +85,19 @@ def _offered(subject: Subject) -> list[Condition]:
             flags = Condition(f"steps where {name} is 1", (values == 1) & real)
             if (flags.flags | (values == 0) | ~real).all():
                 found.append(flags)
-    found = [flags for flags in found if _divides(flags, subject, _FEWEST_STEPS)][:_UNASKED]
+    found = [flags for flags in found if _divides(flags, stack, _FEWEST_STEPS)][:_UNASKED]
     labels = _commonest(inputs.labels, real)
     labels = labels[:1] if inputs.labels and len(inputs.labels.names) == 2 else labels  # mirrored
-    named = _named(subject, labels, _commonest(inputs.tokens, real))
-    return found + [flags for flags in named if _divides(flags, subject, _FEWEST_STEPS)]
+    named = _named(stack, labels, _commonest(inputs.tokens, real))
+    return found + [flags for flags in named if _divides(flags, stack, _FEWEST_STEPS)]
 
 
-def _commonest(coded: Coded | None, real: Array) -> list[str]:
+def _commonest(coded: StepTexts | None, real: Array) -> list[str]:
     if coded is None:
         return []
     counts = np.bincount(coded.ids[real & (coded.ids >= 0)])
     return [coded.names[index] for index in np.argsort(-counts, kind="stable")[:_UNASKED]]
 
 
-def _divides(condition: Condition, subject: Subject, fewest: int) -> bool:
-    return bool(fewest <= condition.flags.sum() <= subject.trace.mask.sum() - fewest)
+def _divides(condition: Condition, stack: TracedStack, fewest: int) -> bool:
+    return bool(fewest <= condition.flags.sum() <= stack.trace.mask.sum() - fewest)

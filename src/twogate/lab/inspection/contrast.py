@@ -12,7 +12,7 @@ from twogate.core.layers import build_layer
 from twogate.core.specs import PARAMETERS
 from twogate.core.weights import Weights
 from twogate.lab.inspection.conditions import Condition
-from twogate.lab.inspection.subjects import Altered, Lane, significant
+from twogate.lab.inspection.stacks import AblatedLayer, Sublayer, significant
 from twogate.lab.inspection.units import Moments, still_units
 
 CONTROLS = 19  # so that units of no special weight beat them all one time in 20
@@ -21,20 +21,20 @@ _MARGIN = 1.25  # over the median of the controls, below which winning means lit
 
 
 def contrast(
-    lane: Lane, moments: dict[str, Moments], condition: Condition, number: int
+    sublayer: Sublayer, moments: dict[str, Moments], condition: Condition, number: int
 ) -> dict[str, Any]:
     """`number` is the condition's place in the moments."""
-    means = {n: (moments[n].inside[number], moments[n].outside[number]) for n in lane.planes}
+    means = {n: (moments[n].inside[number], moments[n].outside[number]) for n in sublayer.planes}
     gaps = {name: np.abs(inside - outside) for name, (inside, outside) in means.items()}
     # What ranks the units: for what is read, the gates that write; for a label, the state.
-    choices = [] if condition.is_label else list(lane.cell.spec.write_gates)
+    choices = [] if condition.is_label else list(sublayer.cell.spec.write_gates)
     if condition.is_label and moments["unit"] is not moments["state"]:
         choices = ["cell"]  # a projected state has no units of its own
     gate = max(choices or ["state"], key=lambda name: _strength(gaps[name]))
     return {
         "condition": condition.name,
         "steps": int(condition.flags.sum()),
-        "other_steps": int(lane.mask.sum() - condition.flags.sum()),
+        "other_steps": int(sublayer.mask.sum() - condition.flags.sum()),
         "gate": gate,
         "ranked": np.argsort(-gaps[gate], kind="stable").tolist(),
         "leading": _leading_count(gaps[gate]),
@@ -62,13 +62,13 @@ def _strength(gaps: Array) -> float:
 
 
 def ablation(
-    lane: Lane, moments: dict[str, Moments], condition: Condition, found: dict[str, Any]
+    sublayer: Sublayer, moments: dict[str, Moments], condition: Condition, found: dict[str, Any]
 ) -> dict[str, Any] | None:
     """Hold the leading units at their means, then as many others, and see how far the output moves.
 
     The others are drawn from the units that change, since holding a still one does nothing.
     """
-    rerun, (depth, direction) = lane.subject.rerun, lane.place
+    rerun, (depth, direction) = sublayer.stack.rerun, sublayer.place
     ranked, count = found["ranked"], found["leading"]
     still = np.logical_or(*still_units(moments))
     others = [unit for unit in ranked[count:] if not still[unit]]
@@ -78,15 +78,15 @@ def ablation(
     steps = (
         condition.flags
         if condition.is_label
-        else condition.flags.any(axis=1, keepdims=True) & lane.mask
+        else condition.flags.any(axis=1, keepdims=True) & sublayer.mask
     )
     intact = rerun.output(steps, None).astype(np.float64)
     own_output = rerun.ends_at(depth) and moments["unit"] is moments["state"]
 
     def change(units: list[int]) -> float:
-        moved = rerun.output(steps, held(lane, moments, units)) - intact
+        moved = rerun.output(steps, held(sublayer, moments, units)) - intact
         if own_output:  # what happens to the held units themselves says nothing
-            moved = np.delete(moved, np.add(units, direction * lane.units), axis=1)
+            moved = np.delete(moved, np.add(units, direction * sublayer.units), axis=1)
         return float(np.sqrt(np.mean(np.square(moved))))
 
     with np.errstate(all="ignore"):
@@ -139,37 +139,37 @@ def _with_constant_units(cell: Cell, weights: Weights, units: list[int], means: 
     return Weights(**arrays)
 
 
-def held(lane: Lane, moments: dict[str, Moments], units: list[int]) -> Altered:
+def held(sublayer: Sublayer, moments: dict[str, Moments], units: list[int]) -> AblatedLayer:
     """The layer in which these units pass on their means, to the next step and to the next stage.
 
     Their columns of the recurrent matrix become a bias, so the kernels run it as any other layer.
     """
-    stack, (depth, direction) = lane.subject.trace._origin.weights, lane.place
+    stack, (depth, direction) = sublayer.stack.trace._origin.weights, sublayer.place
     assert stack is not None
-    names = lane.cell.parameter_names(bias=True, projected=False)
-    directions = [_with_biases(own, names, lane.units) for own in stack[depth]]
+    names = sublayer.cell.parameter_names(bias=True, projected=False)
+    directions = [_with_biases(own, names, sublayer.units) for own in stack[depth]]
     own = directions[direction]
-    dtype, size = own.weight_ih.dtype, lane.planes["state"].shape[-1]
+    dtype, size = own.weight_ih.dtype, sublayer.planes["state"].shape[-1]
     factor, offset = (
         np.ones((len(directions), size), dtype),
         np.zeros((len(directions), size), dtype),
     )
-    means, others = np.zeros(lane.units, dtype), np.ones(lane.units, dtype)
+    means, others = np.zeros(sublayer.units, dtype), np.ones(sublayer.units, dtype)
     means[units], others[units] = moments["unit"].mean[units], 0
-    if lane.cell.layer_norm:
-        directions[direction] = _with_constant_units(lane.cell, own, units, means[units])
-        return Altered(depth, build_layer(lane.cell, [directions]), factor, offset)
+    if sublayer.cell.layer_norm:
+        directions[direction] = _with_constant_units(sublayer.cell, own, units, means[units])
+        return AblatedLayer(depth, build_layer(sublayer.cell, [directions]), factor, offset)
     if own.weight_hr is None:
         factor[direction], offset[direction] = others, means
     else:
         offset[direction] = own.weight_hr @ means
         own = own._replace(weight_hr=own.weight_hr * others)
     if own.weight_hh is None:  # no unit reads another
-        return Altered(depth, build_layer(lane.cell, [directions]), factor, offset)
+        return AblatedLayer(depth, build_layer(sublayer.cell, [directions]), factor, offset)
     constant = own.weight_hh @ offset[direction]
-    if not lane.cell.reset_after:  # the candidate sees them through reset gates, also held
+    if not sublayer.cell.reset_after:  # the candidate sees them through reset gates, also held
         constant[2 * size :] = own.weight_hh[2 * size :] @ (means * moments["reset"].mean)
     directions[direction] = own._replace(
         weight_hh=own.weight_hh * factor[direction], bias_hh=own.bias_hh + constant
     )
-    return Altered(depth, build_layer(lane.cell, [directions]), factor, offset)
+    return AblatedLayer(depth, build_layer(sublayer.cell, [directions]), factor, offset)

@@ -5,7 +5,8 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from twogate.core.specs import SPECS
-from twogate.lab.inspection.subjects import GATES
+from twogate.data.messages import counted
+from twogate.lab.inspection.stacks import GATES
 
 Layer = dict[str, Any]  # one direction's statistics
 
@@ -30,10 +31,6 @@ def findings_of(layers: list[Layer]) -> list[Finding]:
 
 def _where(layers: list[Layer], index: int) -> str:
     return f" in {layers[index]['name']}" if len(layers) > 1 else ""
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _number(value: float) -> str:
@@ -75,7 +72,7 @@ def _contrasts(layers: list[Layer]) -> Iterator[Finding]:
                 f"For {condition}, the {name} of unit {ranked[0]}{where} averages {inside:.2f}, "
                 f"against {outside:.2f} elsewhere."
             )
-            detail = f"That is the widest gap among {_count(len(ranked), 'unit')}."
+            detail = f"That is the widest gap among {counted(len(ranked), 'unit')}."
         yield Finding(
             headline, f"{detail}{_verdict(own['ablation'])}", index, "contrast", condition
         )
@@ -116,7 +113,7 @@ def _still(layers: list[Layer]) -> Iterator[Finding]:
         return
     most = f" {layers[index]['name']} has {counts[index]:,}." if len(layers) > 1 else ""
     yield Finding(
-        f"{sum(counts):,} of {_count(total, 'unit')} never change{'s' * (sum(counts) == 1)}.",
+        f"{sum(counts):,} of {counted(total, 'unit')} never change{'s' * (sum(counts) == 1)}.",
         f"Dead, always at 0: {dead:,}. Frozen at another value: {sum(counts) - dead:,}.{most}",
         index,
         "units",
@@ -168,7 +165,7 @@ def _saturation(layers: list[Layer]) -> Iterator[Finding]:
         return
     sides = zip(own["by_unit"]["low"], own["by_unit"]["high"], strict=True)
     stuck = sum(max(pair) > _MOSTLY for pair in sides)
-    always = f" In {_count(stuck, 'unit')} it stays at one end on over 90% of the steps."
+    always = f" In {counted(stuck, 'unit')} it stays at one end on over 90% of the steps."
     yield Finding(
         f"The {title}{_where(layers, index)} is saturated {_share(share)} of the time.",
         f"It is above 0.9 for {own['high']:.0%} and {low} for {own['low']:.0%}."
@@ -198,7 +195,7 @@ def _gradient(layers: list[Layer]) -> Iterator[Finding]:
     index = swollen if grows else max(curves, key=reach)
     curve, where = curves[index], _where(layers, index)
     back = curve.index(max(curve)) if grows else reach(index)[0]
-    steps = _count(back, "step")
+    steps = counted(back, "step")
     if curve[back] > 2:
         headline = (
             f"The last output's gradient{where} grows {_number(curve[back])}-fold over {steps}."

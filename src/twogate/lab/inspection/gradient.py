@@ -9,7 +9,7 @@ from twogate.core.arrays import Array
 from twogate.core.cell import Cell
 from twogate.core.weights import Weights
 from twogate.lab.inspection.autodiff import NO_WEIGHTS, TracedStep
-from twogate.lab.inspection.subjects import Lane, significant
+from twogate.lab.inspection.stacks import Sublayer, significant
 
 FARTHEST = 1000  # steps back
 _WORK = 10**9  # multiplications for one direction, beyond which the norm is estimated
@@ -27,22 +27,24 @@ class Flow(NamedTuple):
     exact: bool
 
 
-def flow(lane: Lane, rows: Array) -> Flow:
+def flow(sublayer: Sublayer, rows: Array) -> Flow:
     """The Frobenius norm of d(last output) / d(earlier state), which for an LSTM is its cell.
 
     The last output is that of the direction's own last step. Where the whole Jacobian would take
     too long, random sign vectors stand for its rows, which estimates the squared norm without bias.
     """
-    ways = [_way_back(lane, row) for row in rows]
+    ways = [_way_back(sublayer, row) for row in rows]
     lengths = np.array([len(way) for way in ways])
     times = np.array([np.pad(way, (0, lengths.max() - len(way)), "edge") for way in ways])
     beyond = np.arange(lengths.max()) >= lengths[:, None]
 
     def step(back: int) -> _Step:
         at = rows, times[:, back]
-        return {name: plane[at][:, None].astype(np.float64) for name, plane in lane.planes.items()}
+        return {
+            name: plane[at][:, None].astype(np.float64) for name, plane in sublayer.planes.items()
+        }
 
-    size, weights = lane.planes["state"].shape[-1], lane.weights
+    size, weights = sublayer.planes["state"].shape[-1], sublayer.weights
     count = size if weights is None else _WORK // (times.size * len(weights.weight_ih) * size)
     count = max(count, _FEWEST_PROBES)
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(rows), min(count, size), size))
@@ -51,7 +53,7 @@ def flow(lane: Lane, rows: Array) -> Flow:
         weights = Weights(
             **{n: a.astype(float) for n, a in weights._asdict().items() if a is not None}
         )
-    elif size != lane.units or (lane.cell.layer_norm and lane.cell.state_count > 1):
+    elif size != sublayer.units or (sublayer.cell.layer_norm and sublayer.cell.state_count > 1):
         # A projection or a gain that is not known lies between the cell and the output.
         return Flow(times, None, None, True)
 
@@ -62,19 +64,19 @@ def flow(lane: Lane, rows: Array) -> Flow:
     with np.errstate(divide="ignore", under="ignore"):
         total = direct = None
         if weights is not None:
-            total = shares(_total(lane.cell, weights, probes, step, times.shape[1]))
-        if keep_gate := lane.cell.spec.keep_gate:
-            with TracedStep(lane.cell, weights or NO_WEIGHTS, step(0), step(0)) as last:
+            total = shares(_total(sublayer.cell, weights, probes, step, times.shape[1]))
+        if keep_gate := sublayer.cell.spec.keep_gate:
+            with TracedStep(sublayer.cell, weights or NO_WEIGHTS, step(0), step(0)) as last:
                 last.backward([probes], until=last.after[-1])
-                first, gate = last.after[-1].gradient, lane.planes[keep_gate]
+                first, gate = last.after[-1].gradient, sublayer.planes[keep_gate]
             direct = shares(_direct(first, gate[rows[:, None], times[:, :-1]]))
     return Flow(times, total, direct, count >= size)
 
 
-def _way_back(lane: Lane, row: int) -> Array:
+def _way_back(sublayer: Sublayer, row: int) -> Array:
     """The real steps from the direction's last one, as far as the start of that episode."""
-    times = np.flatnonzero(lane.mask[row])[:: 1 if lane.backward else -1][: FARTHEST + 1]
-    if (starts := lane.subject.trace._origin.starts) is not None:
+    times = np.flatnonzero(sublayer.mask[row])[:: 1 if sublayer.backward else -1][: FARTHEST + 1]
+    if (starts := sublayer.stack.trace._origin.starts) is not None:
         episodes = np.cumsum(starts[row])[times]
         times = times[episodes == episodes[0]]
     return times

@@ -13,7 +13,7 @@ from twogate.errors import InputError
 Marks = ArrayLike | str | Mapping[str, ArrayLike]
 
 
-class Coded(NamedTuple):
+class StepTexts(NamedTuple):
     """A text for each step."""
 
     ids: Array  # (batch, time), into `names`; -1 where there is none
@@ -25,13 +25,13 @@ class Inputs:
     rows: Array  # (batch,), each sequence's number in the user's data
     signals: Array | None = None  # (batch, time, features)
     signal_names: list[str] = field(default_factory=list)
-    tokens: Coded | None = None
-    labels: Coded | None = None
+    tokens: StepTexts | None = None
+    labels: StepTexts | None = None
     labels_vary: bool = False  # whether they belong to steps, and not to whole sequences
     marks: dict[str, Array] = field(default_factory=dict)  # each (batch, time)
 
     def part(self, rows: Array, stop: int) -> "Inputs":
-        def cut(coded: Coded | None) -> Coded | None:
+        def cut(coded: StepTexts | None) -> StepTexts | None:
             return coded and coded._replace(ids=coded.ids[rows, :stop])
 
         return replace(
@@ -70,7 +70,7 @@ class Annotations:
         inputs = Inputs(np.arange(len(mask)), tokens=tokens, labels=labels, labels_vary=vary)
         if x.ndim == 2 and not tokens:
             ids, inverse = np.unique(np.where(mask, x, 0).astype(np.int64), return_inverse=True)
-            inputs = replace(inputs, tokens=Coded(inverse, list(map(str, ids))))
+            inputs = replace(inputs, tokens=StepTexts(inverse, list(map(str, ids))))
         names = [f"input {index}" for index in range(x.shape[2])] if x.ndim == 3 else []
         names = list(map(str, self.signals)) if named and self.signals is not None else names
         if names and (named or not tokens):
@@ -95,7 +95,7 @@ class Annotations:
                     f"{' and '.join(self._shapes)}, and what was given has {_outline(value)}."
                 )
 
-    def _labels(self, mask: Array, calls: Array | None) -> tuple[Coded | None, bool]:
+    def _labels(self, mask: Array, calls: Array | None) -> tuple[StepTexts | None, bool]:
         if self.labels is None:
             return None, False
         labels = _listed(self.labels, "labels")
@@ -103,7 +103,7 @@ class Annotations:
         if len(labels) == len(mask) and not by_call and not any(map(_is_row, labels)):
             codes: dict[str, int] = {}
             ids = np.array([codes.setdefault(str(label), len(codes)) for label in labels])
-            return Coded(np.broadcast_to(ids[:, None], mask.shape), list(codes)), False
+            return StepTexts(np.broadcast_to(ids[:, None], mask.shape), list(codes)), False
         return _per_step(labels, "labels", mask, calls), True
 
     def _flags(self) -> dict[str, Any]:
@@ -144,7 +144,7 @@ def _listed(values: Any, name: str) -> list[Any]:
         raise InputError(f"{name} must be a list, got {type(values).__name__}.") from error
 
 
-def _per_step(values: Any, name: str, mask: Array, calls: Array | None) -> Coded | None:
+def _per_step(values: Any, name: str, mask: Array, calls: Array | None) -> StepTexts | None:
     """Rows of texts, each for all of a sequence's steps or for its real ones. None if no fit."""
     rows = _listed(values, name)
     codes: dict[str, int] = {}
@@ -154,7 +154,7 @@ def _per_step(values: Any, name: str, mask: Array, calls: Array | None) -> Coded
 
     if not any(map(_is_row, rows)):
         if calls is not None and len(rows) == calls.max() + 1:
-            return Coded(code(rows)[calls], list(codes))
+            return StepTexts(code(rows)[calls], list(codes))
         if len(mask) == 1 and (len(rows) != 1 or mask.size == 1):  # or else rows of characters
             rows = [rows]
     if len(rows) != len(mask):
@@ -167,7 +167,7 @@ def _per_step(values: Any, name: str, mask: Array, calls: Array | None) -> Coded
             target[real] = row
         else:
             return None
-    return Coded(ids, list(codes))
+    return StepTexts(ids, list(codes))
 
 
 def _outline(value: Any) -> str:

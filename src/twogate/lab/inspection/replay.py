@@ -1,4 +1,4 @@
-"""Runs a chain with its recurrent layers traced, or with one of them altered."""
+"""Runs a chain with its recurrent layers traced, or with one of them ablated."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from twogate.core.stages import Signal, Stage
 from twogate.core.time_stages import Flip, Recurrence
 from twogate.core.trace import Trace
 from twogate.data.batching import evenly_spread
-from twogate.lab.inspection.subjects import Altered
+from twogate.lab.inspection.stacks import AblatedLayer
 
 _WORK = 5 * 10**8  # steps times parameters in one run of an ablation...
 _FEWEST_STEPS, _MOST_STEPS = 512, 8192  # ...within these bounds
@@ -108,7 +108,7 @@ class ChainRerun:
         last = isinstance(self.replay.chain.stages[-1], Recurrence)
         return last and (self.number, depth) == (len(layers) - 1, layers[-1].num_layers - 1)
 
-    def output(self, steps: Array, altered: Altered | None) -> Array:
+    def output(self, steps: Array, ablated: AblatedLayer | None) -> Array:
         chain, rows = self.replay.chain, np.flatnonzero(steps.any(axis=1))
         size = sum(layer.parameter_count() for layer in chain.layers)
         most = min(max(_WORK // size, _FEWEST_STEPS), _MOST_STEPS)
@@ -121,7 +121,7 @@ class ChainRerun:
             y = signal.values
             for depth, layer in enumerate(self._single_layers[number]):
                 chosen = (
-                    altered if altered and (self.number, altered.depth) == (number, depth) else None
+                    ablated if ablated and (self.number, ablated.depth) == (number, depth) else None
                 )
                 width = 2 if layer.bidirectional else 1
                 h0 = part.initial(number, slice(depth * width, (depth + 1) * width))

@@ -1,4 +1,4 @@
-"""Measures the subjects, and holds the result."""
+"""Measures the stacks, and holds the result."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -10,8 +10,8 @@ from twogate.formats.contents import printable
 from twogate.lab.inspection import contrast, gradient, page, units, views
 from twogate.lab.inspection.conditions import conditions_of
 from twogate.lab.inspection.findings import Finding, findings_of
-from twogate.lab.inspection.sources import Gathered
-from twogate.lab.inspection.subjects import Lane
+from twogate.lab.inspection.sources import TracedModel
+from twogate.lab.inspection.stacks import Sublayer
 
 
 class Inspection:
@@ -50,7 +50,7 @@ class Inspection:
 
 
 def examine(
-    gathered: Gathered,
+    traced: TracedModel,
     title: str,
     *,
     labels: Sequence[str] = (),
@@ -59,69 +59,73 @@ def examine(
     detail: int = 0,
 ) -> Inspection:
     """Contrast the marks and these `labels` and `tokens`. A thinned page is whole from `detail`."""
-    subjects = [subject for subject in gathered.subjects if subject.trace.mask.any()]
-    if not subjects:
+    stacks = [stack for stack in traced.stacks if stack.trace.mask.any()]
+    if not stacks:
         raise InputError("No recurrent layer ran on any real step. Give data that is not empty.")
     shown, layers, trials = [], [], []
-    for subject, conditions in zip(subjects, conditions_of(subjects, labels, tokens), strict=True):
-        rows = views.example_rows(subject, conditions)
-        moments = [units.measure(lane, conditions) for lane in subject.lanes]
-        flows = [gradient.flow(lane, rows) for lane in subject.lanes]
-        shown.append(views.Shown(subject, rows, conditions, moments, flows))
-        for lane, measured, flow in zip(subject.lanes, moments, flows, strict=True):
-            contrasts = [contrast.contrast(lane, measured, c, n) for n, c in enumerate(conditions)]
-            trials += [(lane, measured, *pair) for pair in zip(conditions, contrasts, strict=True)]
+    for stack, conditions in zip(stacks, conditions_of(stacks, labels, tokens), strict=True):
+        rows = views.example_rows(stack, conditions)
+        moments = [units.measure(sublayer, conditions) for sublayer in stack.sublayers]
+        flows = [gradient.flow(sublayer, rows) for sublayer in stack.sublayers]
+        shown.append(views.MeasuredStack(stack, rows, conditions, moments, flows))
+        for sublayer, measured, flow in zip(stack.sublayers, moments, flows, strict=True):
+            contrasts = [
+                contrast.contrast(sublayer, measured, c, n) for n, c in enumerate(conditions)
+            ]
+            trials += [
+                (sublayer, measured, *pair) for pair in zip(conditions, contrasts, strict=True)
+            ]
             own = {"gradient": gradient.summary(flow), "contrasts": contrasts}
-            layers.append(_described(lane) | units.summary(lane, measured) | own)
-    thinned = [*gathered.thinned, *(_ablate(trials) if ablate else [])]
+            layers.append(_described(sublayer) | units.summary(sublayer, measured) | own)
+    thinned = [*traced.thinned, *(_ablate(trials) if ablate else [])]
     examples, columns = views.plan(shown)
     thinned += views.thinning(shown, examples, columns, detail) + _gradient_thinning(shown)
     findings = findings_of(layers)
     statistics = {
         "title": title,
         "findings": [f"{finding.headline} {finding.detail}" for finding in findings],
-        "notes": gathered.notes,
+        "notes": traced.notes,
         "thinned": list(dict.fromkeys(thinned)),
         "layers": layers,
     }
-    stacks = [views.views(own, examples, columns, detail) for own in shown]
-    return Inspection(statistics, findings, stacks)
+    drawn = [views.views(own, examples, columns, detail) for own in shown]
+    return Inspection(statistics, findings, drawn)
 
 
-def _described(lane: Lane) -> dict[str, Any]:
+def _described(sublayer: Sublayer) -> dict[str, Any]:
     return {
-        "name": lane.name,
-        "layer": lane.layer_name,
-        "direction": lane.direction,
-        "kind": lane.cell.kind,
-        "keep_gate": lane.cell.spec.keep_gate,
-        "options": lane.cell.options(),
-        "units": lane.units,
-        "sequences": int(lane.mask.any(axis=1).sum()),
-        "steps": int(lane.mask.sum()),
+        "name": sublayer.name,
+        "layer": sublayer.layer_name,
+        "direction": sublayer.direction,
+        "kind": sublayer.cell.kind,
+        "keep_gate": sublayer.cell.spec.keep_gate,
+        "options": sublayer.cell.options(),
+        "units": sublayer.units,
+        "sequences": int(sublayer.mask.any(axis=1).sum()),
+        "steps": int(sublayer.mask.sum()),
     }
 
 
 def _ablate(trials: list[Any]) -> list[str]:
     """Each condition in the layer where it shows most, and then the strongest of the rest."""
-    possible = [trial for trial in trials if trial[0].subject.rerun]
+    possible = [trial for trial in trials if trial[0].stack.rerun]
     possible.sort(key=lambda trial: -trial[3]["strength"])
     leading = {trial[2].name: trial for trial in reversed(possible)}
     possible.sort(key=lambda trial: leading[trial[2].name] is not trial)
-    most = min((trial[0].subject.rerun.most_ablations for trial in possible), default=0)
-    for lane, moments, condition, found in possible[:most]:
-        found["ablation"] = contrast.ablation(lane, moments, condition, found)
+    most = min((trial[0].stack.rerun.most_ablations for trial in possible), default=0)
+    for sublayer, moments, condition, found in possible[:most]:
+        found["ablation"] = contrast.ablation(sublayer, moments, condition, found)
     if len(possible) <= most:
         return []
     return [f"Ablations were run for the {most} leading contrasts of {len(possible):,}."]
 
 
-def _gradient_thinning(shown: Sequence[views.Shown]) -> list[str]:
+def _gradient_thinning(shown: Sequence[views.MeasuredStack]) -> list[str]:
     said = []
-    if any(own.subject.trace.mask.any(axis=1).sum() > len(own.rows) for own in shown):
+    if any(own.stack.trace.mask.any(axis=1).sum() > len(own.rows) for own in shown):
         said.append(
             f"Gradient flow is measured on {max(len(own.rows) for own in shown)} sequences."
         )
-    if any(own.subject.trace.mask.sum(axis=1).max() > gradient.FARTHEST + 1 for own in shown):
+    if any(own.stack.trace.mask.sum(axis=1).max() > gradient.FARTHEST + 1 for own in shown):
         said.append(f"The gradient is followed for {gradient.FARTHEST:,} steps back.")
     return said

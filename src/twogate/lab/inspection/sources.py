@@ -1,4 +1,4 @@
-"""Turns chains, trained tasks and traces into subjects."""
+"""Turns chains, trained tasks and traces into stacks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,15 +16,15 @@ from twogate.formats.native import named_layers
 from twogate.lab.inspection.calls import joined
 from twogate.lab.inspection.inputs import Annotations, Inputs
 from twogate.lab.inspection.replay import ChainRerun, Replay
-from twogate.lab.inspection.subjects import Subject
+from twogate.lab.inspection.stacks import TracedStack
 from twogate.tasks.base import Examples
 
 MOST_UNIT_STEPS = 2**26  # traced at once, over all layers: 1 GiB for a GRU in float32
 
 
 @dataclass
-class Gathered:
-    subjects: list[Subject] = field(default_factory=list)
+class TracedModel:
+    stacks: list[TracedStack] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # how the model was run
     thinned: list[str] = field(default_factory=list)  # what was left out
 
@@ -37,7 +37,7 @@ def of_chain(
     mask: ArrayLike | None,
     annotations: Annotations,
     most: int | None,
-) -> Gathered:
+) -> TracedModel:
     """`names` are those of its recurrent stages."""
     x = arrays.numbers(x, "The input")
     if chain.takes_tokens:
@@ -51,15 +51,15 @@ def of_chain(
     real = arrays.step_flags(mask, "mask", x.shape[:2], batched)
     real = arrays.within_lengths(real, counts, x.shape[1])
     replay = Replay(chain, x, np.ones(x.shape[:2], bool) if real is None else real)
-    found = Gathered()
+    found = TracedModel()
     _add_chain(found, replay, names, annotations.fit(x, replay.mask), "the model's output", most)
     return found
 
 
 def of_task(
     chains: Mapping[str, Chain], examples: Mapping[str, Examples], annotations: Annotations
-) -> Gathered:
-    found = Gathered()
+) -> TracedModel:
+    found = TracedModel()
     for name, given in examples.items():
         chain, alone = chains[name], len(examples) == 1
         mask = np.arange(given.x.shape[1]) < given.lengths[:, None]
@@ -79,8 +79,8 @@ def of_task(
     return found
 
 
-def of_traces(traces: Mapping[str, Sequence[Trace]], annotations: Annotations) -> Gathered:
-    found = Gathered()
+def of_traces(traces: Mapping[str, Sequence[Trace]], annotations: Annotations) -> TracedModel:
+    found = TracedModel()
     for name, calls in traces.items():
         if not calls:
             found.notes.append(f"{name} was never called, so it is left out.")
@@ -97,12 +97,12 @@ def of_traces(traces: Mapping[str, Sequence[Trace]], annotations: Annotations) -
             replay = Replay(chain, origin.x, trace.mask, origin.state, origin.starts)
             rerun = ChainRerun(replay, 0, trace.mask, "the top layer's output")
         inputs = annotations.fit(origin.x, trace.mask, numbers)
-        found.subjects.append(Subject(name, trace, inputs, rerun))
+        found.stacks.append(TracedStack(name, trace, inputs, rerun))
     return found
 
 
 def _add_chain(
-    found: Gathered,
+    found: TracedModel,
     replay: Replay,
     names: Sequence[str],
     inputs: Inputs,
@@ -130,4 +130,4 @@ def _add_chain(
         replay, inputs = replay.part(rows, stop), inputs.part(rows, stop)
     for number, (trace, flipped) in enumerate(replay.traces()):
         rerun = ChainRerun(replay, number, trace.mask, target)
-        found.subjects.append(Subject(names[number], trace, inputs, rerun, flipped))
+        found.stacks.append(TracedStack(names[number], trace, inputs, rerun, flipped))

@@ -10,7 +10,7 @@ from twogate.core.arrays import Array
 from twogate.errors import InputError
 from twogate.lab.inspection.autodiff import NO_WEIGHTS, TracedStep
 from twogate.lab.inspection.conditions import Condition
-from twogate.lab.inspection.subjects import GATES, Lane, significant
+from twogate.lab.inspection.stacks import GATES, Sublayer, significant
 
 SATURATED = 0.9  # a gate above this or below 1 minus this; a tanh beyond plus or minus this
 STILL = 0.01  # the range of a state that counts as no change
@@ -30,43 +30,43 @@ class Moments(NamedTuple):
     outside: Array
 
 
-def measure(lane: Lane, conditions: Sequence[Condition]) -> dict[str, Moments]:
+def measure(sublayer: Sublayer, conditions: Sequence[Condition]) -> dict[str, Moments]:
     """For each plane, and for what the units pass on, under "unit"."""
-    found = {name: _moments(lane, name, conditions) for name in lane.planes}
-    projected = lane.planes["state"].shape[-1] != lane.units or (
-        lane.weights is not None and lane.weights.weight_hr is not None
+    found = {name: _moments(sublayer, name, conditions) for name in sublayer.planes}
+    projected = sublayer.planes["state"].shape[-1] != sublayer.units or (
+        sublayer.weights is not None and sublayer.weights.weight_hr is not None
     )
-    return found | {"unit": _moments(lane, "unit", conditions) if projected else found["state"]}
+    return found | {"unit": _moments(sublayer, "unit", conditions) if projected else found["state"]}
 
 
-def _chunks(lane: Lane, name: str) -> Iterator[tuple[tuple[Array, Array], Array]]:
-    rows, times = np.nonzero(lane.mask)
-    size = max(1, _CHUNK // lane.units)
+def _chunks(sublayer: Sublayer, name: str) -> Iterator[tuple[tuple[Array, Array], Array]]:
+    rows, times = np.nonzero(sublayer.mask)
+    size = max(1, _CHUNK // sublayer.units)
     for start in range(0, len(rows), size):
         at = rows[start : start + size], times[start : start + size]
         if name == "unit":  # an LSTM's output before its projection
-            now = {name: plane[at] for name, plane in lane.planes.items() if name != "state"}
-            weights = (lane.weights or NO_WEIGHTS)._replace(weight_hr=None)
+            now = {name: plane[at] for name, plane in sublayer.planes.items() if name != "state"}
+            weights = (sublayer.weights or NO_WEIGHTS)._replace(weight_hr=None)
             # Without its gains, a normalised cell is measured as a plain one.
-            cell = lane.cell if lane.weights else replace(lane.cell, layer_norm=False)
+            cell = sublayer.cell if sublayer.weights else replace(sublayer.cell, layer_norm=False)
             with TracedStep(cell, weights, now, {**now, "state": now["cell"]}) as step:
                 yield at, step.results["state"].value
         else:
-            yield at, lane.planes[name][at]
+            yield at, sublayer.planes[name][at]
 
 
-def _moments(lane: Lane, name: str, conditions: Sequence[Condition]) -> Moments:
-    width = lane.units if name == "unit" else lane.planes[name].shape[-1]
+def _moments(sublayer: Sublayer, name: str, conditions: Sequence[Condition]) -> Moments:
+    width = sublayer.units if name == "unit" else sublayer.planes[name].shape[-1]
     sums, squares = np.zeros((1 + len(conditions), width)), np.zeros(width)
     least, most = np.full(width, np.inf), np.full(width, -np.inf)
     low, high = np.zeros(width), np.zeros(width)
     floor = 1 - SATURATED if name in GATES else -SATURATED
-    sets = [lane.mask, *(condition.flags for condition in conditions)]
+    sets = [sublayer.mask, *(condition.flags for condition in conditions)]
     shift = None  # sums are taken around the first step, so that a constant has no spread
-    for at, chunk in _chunks(lane, name):
+    for at, chunk in _chunks(sublayer, name):
         least, most = np.minimum(least, chunk.min(axis=0)), np.maximum(most, chunk.max(axis=0))
         if not (np.isfinite(least).all() and np.isfinite(most).all()):
-            _refuse(lane, at, chunk)
+            _refuse(sublayer, at, chunk)
         low += (chunk < floor).sum(axis=0)
         high += (chunk > SATURATED).sum(axis=0)
         shift = chunk[0].astype(np.float64) if shift is None else shift
@@ -81,11 +81,11 @@ def _moments(lane: Lane, name: str, conditions: Sequence[Condition]) -> Moments:
     return Moments(means[0], std, least, most, low / steps, high / steps, means[1:], outside)
 
 
-def _refuse(lane: Lane, at: tuple[Array, Array], chunk: Array) -> None:
+def _refuse(sublayer: Sublayer, at: tuple[Array, Array], chunk: Array) -> None:
     first = np.flatnonzero(~np.isfinite(chunk).all(axis=1))[0]
     raise InputError(
-        f"{lane.name} holds NaN or infinity at step {at[1][first]} of sequence "
-        f"{lane.subject.inputs.rows[at[0][first]]}. Check the input and the weights, and give "
+        f"{sublayer.name} holds NaN or infinity at step {at[1][first]} of sequence "
+        f"{sublayer.stack.inputs.rows[at[0][first]]}. Check the input and the weights, and give "
         "lengths or a mask if that step is padding."
     )
 
@@ -100,9 +100,9 @@ def still_units(moments: dict[str, Moments]) -> tuple[Array, Array]:
     return dead, still & ~dead
 
 
-def half_lives(lane: Lane, moments: dict[str, Moments]) -> Array | None:
+def half_lives(sublayer: Sublayer, moments: dict[str, Moments]) -> Array | None:
     """The steps (units,) after which a gate that stayed at its mean would have kept one half."""
-    if not (keep_gate := lane.cell.spec.keep_gate):
+    if not (keep_gate := sublayer.cell.spec.keep_gate):
         return None
     kept = np.clip(moments[keep_gate].mean, 0, 1)
     with np.errstate(divide="ignore"):
@@ -110,24 +110,24 @@ def half_lives(lane: Lane, moments: dict[str, Moments]) -> Array | None:
     return lives
 
 
-def summary(lane: Lane, moments: dict[str, Moments]) -> dict[str, Any]:
+def summary(sublayer: Sublayer, moments: dict[str, Moments]) -> dict[str, Any]:
     dead, frozen = still_units(moments)
-    lives = half_lives(lane, moments)
+    lives = half_lives(sublayer, moments)
     return {
         "dead": np.flatnonzero(dead).tolist(),
         "frozen": np.flatnonzero(frozen).tolist(),
         "half_life": None
         if lives is None
         else [life if life < np.inf else None for life in significant(lives)],
-        "gates": {name: _plane(lane, name, moments[name]) for name in lane.planes},
+        "gates": {name: _plane(sublayer, name, moments[name]) for name in sublayer.planes},
     }
 
 
-def _plane(lane: Lane, name: str, own: Moments) -> dict[str, Any]:
+def _plane(sublayer: Sublayer, name: str, own: Moments) -> dict[str, Any]:
     columns = {"mean": own.mean, "std": own.std, "min": own.least, "max": own.most}
     whole = {"mean": own.mean.mean()}
-    projection = name == "state" and len(own.mean) != lane.units
-    if name in GATES or (lane.cell.activation == "tanh" and name != "cell" and not projection):
+    projection = name == "state" and len(own.mean) != sublayer.units
+    if name in GATES or (sublayer.cell.activation == "tanh" and name != "cell" and not projection):
         columns |= {"low": own.low, "high": own.high}
         whole |= {"low": own.low.mean(), "high": own.high.mean()}
     return {key: significant(value)[0] for key, value in whole.items()} | {

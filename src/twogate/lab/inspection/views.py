@@ -9,10 +9,11 @@ import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.data.batching import evenly_spread
+from twogate.data.messages import flag
 from twogate.lab.inspection.conditions import Condition
 from twogate.lab.inspection.gradient import Flow
-from twogate.lab.inspection.inputs import Coded
-from twogate.lab.inspection.subjects import GATES, Subject
+from twogate.lab.inspection.inputs import StepTexts
+from twogate.lab.inspection.stacks import GATES, TracedStack
 from twogate.lab.inspection.units import Moments
 
 MOST_BYTES = 8_000_000  # of all the examples, before base64 adds a third
@@ -22,27 +23,27 @@ _LONGEST_TOKEN = 40
 _EXCERPT = 8  # one part in this many of a thinned example's columns goes to steps in full
 
 
-class Shown(NamedTuple):
-    """A subject, with what has been measured of each of its lanes."""
+class MeasuredStack(NamedTuple):
+    """A stack, with what has been measured of each of its sublayers."""
 
-    subject: Subject
+    stack: TracedStack
     rows: Array  # the examples, the most wanted first
     conditions: Sequence[Condition]
     moments: Sequence[dict[str, Moments]]
     flows: Sequence[Flow]  # of those rows
 
 
-def example_rows(subject: Subject, conditions: Sequence[Condition]) -> Array:
+def example_rows(stack: TracedStack, conditions: Sequence[Condition]) -> Array:
     """One with each condition, and then others, in an order whose every start is well spread."""
-    filled = np.flatnonzero(subject.trace.mask.any(axis=1))
+    filled = np.flatnonzero(stack.trace.mask.any(axis=1))
     rows = [int(condition.flags.any(axis=1).argmax()) for condition in conditions]
     for count in (3, 6, 12, _MOST_EXAMPLES):
         rows += filled[evenly_spread(len(filled), count)].tolist()
     return np.array(list(dict.fromkeys(rows))[:_MOST_EXAMPLES])
 
 
-def plan(shown: Sequence[Shown]) -> tuple[int, int]:
-    """The examples of each subject, and the columns of each example, that fit the page."""
+def plan(shown: Sequence[MeasuredStack]) -> tuple[int, int]:
+    """The examples of each stack, and the columns of each example, that fit the page."""
 
     def size(examples: int, columns: float) -> float:
         return sum(
@@ -58,30 +59,32 @@ def plan(shown: Sequence[Shown]) -> tuple[int, int]:
     return examples, columns
 
 
-def _lengths(shown: Shown) -> Array:
-    lengths: Array = shown.subject.trace.mask[shown.rows].sum(axis=1)
+def _lengths(shown: MeasuredStack) -> Array:
+    lengths: Array = shown.stack.trace.mask[shown.rows].sum(axis=1)
     return lengths
 
 
-def _column_bytes(shown: Shown) -> int:
-    inputs, lanes = shown.subject.inputs, shown.subject.lanes
-    planes = sum(8 + sum(plane.shape[-1] for plane in lane.planes.values()) for lane in lanes)
+def _column_bytes(shown: MeasuredStack) -> int:
+    inputs, sublayers = shown.stack.inputs, shown.stack.sublayers
+    planes = sum(
+        8 + sum(plane.shape[-1] for plane in sublayer.planes.values()) for sublayer in sublayers
+    )
     texts = sum(_text_bytes(coded) for coded in (inputs.tokens, inputs.labels) if coded)
     signals = 4 * min(len(inputs.signal_names), _MOST_SIGNALS)
     return planes + texts + signals + len(shown.conditions) + 4
 
 
-def _text_bytes(coded: Coded) -> int:
+def _text_bytes(coded: StepTexts) -> int:
     """At most, as JSON, which may spend 12 bytes on one character."""
     longest = max(map(len, coded.names), default=0)
     plain = all(name.isascii() and name.isalnum() for name in coded.names)
     return 3 + min(longest, _LONGEST_TOKEN) * (1 if plain else 9)
 
 
-def thinning(shown: Sequence[Shown], examples: int, columns: int, detail: int) -> list[str]:
+def thinning(shown: Sequence[MeasuredStack], examples: int, columns: int, detail: int) -> list[str]:
     """What the page leaves out, in words."""
     said = []
-    filled = max(int(own.subject.trace.mask.any(axis=1).sum()) for own in shown)
+    filled = max(int(own.stack.trace.mask.any(axis=1).sum()) for own in shown)
     if filled > examples:
         said.append(f"The heat maps show {examples} of {filled:,} sequences.")
     longest = max(int(_lengths(own)[:examples].max()) for own in shown)
@@ -89,9 +92,9 @@ def thinning(shown: Sequence[Shown], examples: int, columns: int, detail: int) -
         said.append(
             f"In the heat maps, a column is the mean of up to {_stride(longest, columns):,} steps. "
             f"An excerpt shows {columns // _EXCERPT:,} steps in full, from step {detail:,}; "
-            "--detail moves it."
+            f"{flag('detail')} moves it."
         )
-    if (widest := max(len(own.subject.inputs.signal_names) for own in shown)) > _MOST_SIGNALS:
+    if (widest := max(len(own.stack.inputs.signal_names) for own in shown)) > _MOST_SIGNALS:
         said.append(f"The heat maps show the first {_MOST_SIGNALS} of {widest:,} input features.")
     return said
 
@@ -100,15 +103,15 @@ def _stride(steps: int, columns: int) -> int:
     return 1 if steps <= columns else math.ceil(steps / (columns - columns // _EXCERPT))
 
 
-def views(shown: Shown, examples: int, columns: int, detail: int) -> dict[str, Any]:
-    subject = shown.subject
+def views(shown: MeasuredStack, examples: int, columns: int, detail: int) -> dict[str, Any]:
+    stack = shown.stack
     limits = [
-        {name: _limit(name, moments[name]) for name in lane.planes}
-        for lane, moments in zip(subject.lanes, shown.moments, strict=True)
+        {name: _limit(name, moments[name]) for name in sublayer.planes}
+        for sublayer, moments in zip(stack.sublayers, shown.moments, strict=True)
     ]
     found = []
     for place in np.argsort(shown.rows[:examples]):
-        times = np.flatnonzero(subject.trace.mask[shown.rows[place]])
+        times = np.flatnonzero(stack.trace.mask[shown.rows[place]])
         stride = _stride(len(times), columns)
         found.append(_view(shown, limits, place, times, stride))
         if stride > 1:
@@ -116,7 +119,7 @@ def views(shown: Shown, examples: int, columns: int, detail: int) -> dict[str, A
             excerpt = times[start : start + columns // _EXCERPT]
             found.append(_view(shown, limits, place, excerpt, 1) | {"excerpt": True})
     return {
-        "signals": subject.inputs.signal_names[:_MOST_SIGNALS],
+        "signals": stack.inputs.signal_names[:_MOST_SIGNALS],
         "limits": limits,
         "examples": found,
     }
@@ -127,10 +130,10 @@ def _limit(name: str, moments: Moments) -> float:
 
 
 def _view(
-    shown: Shown, limits: list[dict[str, float]], place: int, times: Array, stride: int
+    shown: MeasuredStack, limits: list[dict[str, float]], place: int, times: Array, stride: int
 ) -> dict[str, Any]:
     """Arrays are (columns, features), where a column is the mean of `stride` real steps."""
-    inputs, row = shown.subject.inputs, shown.rows[place]
+    inputs, row = shown.stack.inputs, shown.rows[place]
     edges = np.arange(0, len(times), stride)
 
     def means(array: Array) -> Array:
@@ -143,7 +146,7 @@ def _view(
             parts.append(values[whole:].mean(axis=0, keepdims=True))
         return np.concatenate(parts)
 
-    def texts(coded: Coded | None) -> list[str] | None:
+    def texts(coded: StepTexts | None) -> list[str] | None:
         if coded is None or stride > 1:
             return None
         return [_short(coded.names[i]) if i >= 0 else "" for i in coded.ids[row, times]]
@@ -151,7 +154,7 @@ def _view(
     def along(flow: Flow, shares: Array | None) -> str | None:
         if shares is None:
             return None
-        logs, known = np.full(shown.subject.trace.mask.shape[1], np.nan), ~np.isnan(shares[place])
+        logs, known = np.full(shown.stack.trace.mask.shape[1], np.nan), ~np.isnan(shares[place])
         logs[flow.times[place, known]] = np.log10(np.maximum(shares[place, known], 1e-300))
         return _packed(np.fmax.reduceat(logs[times], edges), "<f4")
 
@@ -170,13 +173,13 @@ def _view(
             name: _packed(np.ceil(means(flags) * 254.0), "u1")
             for name, flags, _ in shown.conditions
         },
-        "lanes": [
+        "sublayers": [
             {
-                "planes": {n: _codes(n, means(p), own[n]) for n, p in lane.planes.items()},
+                "planes": {n: _codes(n, means(p), own[n]) for n, p in sublayer.planes.items()},
                 "total": along(flow, flow.total),
                 "direct": along(flow, flow.direct),
             }
-            for lane, own, flow in zip(shown.subject.lanes, limits, shown.flows, strict=True)
+            for sublayer, own, flow in zip(shown.stack.sublayers, limits, shown.flows, strict=True)
         ],
     }
 

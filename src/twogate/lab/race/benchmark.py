@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from twogate.core.notes import LOGGER
 from twogate.training.options import TrainingOptions
 
 Json = dict[str, Any]
@@ -58,10 +59,9 @@ class Benchmark(Protocol):
 @contextmanager
 def without_notes() -> Iterator[None]:
     """For each further time that a benchmark reads its data, whose notes have been shown."""
-    log = logging.getLogger("twogate")
-    level = log.level
-    log.setLevel(logging.ERROR)
+    level = LOGGER.level
+    LOGGER.setLevel(logging.ERROR)
     try:
         yield
     finally:
-        log.setLevel(level)
+        LOGGER.setLevel(level)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 
 from twogate._files import write_bytes
 from twogate.core.engine import instruction_set
+from twogate.data.messages import note
 from twogate.lab.race.benchmark import Json, Result
 from twogate.tasks.settings import from_json, to_json
 
@@ -39,8 +39,7 @@ class CachedRun:
         except FileNotFoundError:
             return None
         except (OSError, ValueError, TypeError, LookupError) as error:
-            note = "%s cannot be used (%s), so that run is repeated."
-            logging.getLogger("twogate").warning(note, self.path, error)
+            note(f"{self.path} cannot be used ({error}), so that run is repeated.")
             return None
 
     def write(self, result: Result) -> None:

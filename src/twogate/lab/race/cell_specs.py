@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from twogate.data.messages import flag
 from twogate.errors import InputError
 from twogate.training.options import CELLS, TrainingOptions
 
@@ -25,14 +26,14 @@ def parse(cells: str | Sequence[str], usual_hidden: int) -> list[CellSpec]:
     names = [name.strip() for part in parts for name in part.split(",") if name.strip()]
     if not 1 <= len(names) <= _MOST_CELLS:
         raise InputError(
-            f"--cells must name 1 to {_MOST_CELLS} cells, such as gru:64,lstm:match; "
+            f"{flag('cells')} must name 1 to {_MOST_CELLS} cells, such as gru:64,lstm:match; "
             f"got {len(names)}."
         )
     specs = [_parse_one(name, usual_hidden) for name in names]
     if all(spec.hidden is None for spec in specs):
         raise InputError(
-            "`match` takes its parameter count from the first cell with a size, and --cells has "
-            "none. Write it like gru:64,lstm:match."
+            "`match` takes its parameter count from the first cell with a size, and "
+            f"{flag('cells')} has none. Write it like gru:64,lstm:match."
         )
     return specs
 

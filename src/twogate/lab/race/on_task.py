@@ -8,7 +8,7 @@ from twogate.lab.race.benchmark import Json, ProgressCallback, Result
 from twogate.lab.race.curves import CurveRecorder
 from twogate.tasks.lifecycle import Task
 from twogate.training.job import Job
-from twogate.training.loop import DivergedError, Validation, count_parameters, fit
+from twogate.training.loop import DivergedError, Validation, count_parameters
 from twogate.training.options import TrainingOptions
 
 
@@ -29,17 +29,8 @@ class TaskBenchmark:
     def run(self, options: TrainingOptions, on_progress: ProgressCallback) -> Result:
         self._for_sizing.clear()
         task, curves = self.prepare(options), CurveRecorder(options, on_progress)
-        network, validation = task.build(task.options), Validation(task.error)
         try:
-            run = fit(
-                network,
-                task.loss(),
-                task.options,
-                Job(),
-                validation,
-                task.recipe,
-                callbacks=[curves],
-            )
+            run = task.fit(task.options, Job(), Validation(task.error), callbacks=[curves])
         except DivergedError:
             return curves.result(None)
         return curves.result(task.score(run.best))

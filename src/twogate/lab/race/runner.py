@@ -1,6 +1,5 @@
 """Run a race: take the runs that are cached on disk, do the others, and cache each as it ends."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -9,14 +8,13 @@ from pathlib import Path
 from rich import progress as bars
 from rich.console import Console
 
+from twogate.data.messages import flag, note
 from twogate.errors import InputError
 from twogate.lab.race import workers
 from twogate.lab.race.benchmark import Benchmark, Json, Result, without_notes
 from twogate.lab.race.cache import CachedRun
 from twogate.lab.race.cell_specs import name_of
 from twogate.training.options import TrainingOptions
-
-_log = logging.getLogger("twogate")
 
 
 def run(
@@ -31,10 +29,12 @@ def run(
     """Return the result of each run. With `fresh`, none is taken from `folder`."""
     identities = [benchmark.identity(options) for options in runs] if folder else []
     cached = [CachedRun.of(folder, identity) for identity in identities] if folder else []
-    results = {} if fresh else {n: kept for n, each in enumerate(cached) if (kept := each.read())}
+    results = {} if fresh else {n: done for n, each in enumerate(cached) if (done := each.read())}
     if results:
-        note = "%d of the %d runs were found finished in %s. --fresh would repeat them."
-        _log.warning(note, len(results), len(runs), folder)
+        note(
+            f"{len(results)} of the {len(runs)} runs were found finished in {folder}. "
+            f"{flag('fresh')} would repeat them."
+        )
     waiting = {number: options for number, options in enumerate(runs) if number not in results}
     console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
     columns = bars.TextColumn("Racing"), bars.BarColumn(), bars.TimeElapsedColumn()
@@ -49,8 +49,8 @@ def run(
                 workers.run_all(benchmark, waiting, jobs, monitor)
         except KeyboardInterrupt:
             if folder:
-                note = "Stopped. %d of the %d runs are kept in %s: the same command goes on."
-                _log.warning(note, len(results), len(runs), folder)
+                kept = f"{len(results)} of the {len(runs)} runs are kept in {folder}"
+                note(f"Stopped. {kept}: the same command goes on.")
             raise
     return [results[number] for number in range(len(runs))]
 

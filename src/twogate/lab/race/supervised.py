@@ -86,7 +86,7 @@ def _with_keep_bias(layer: Recurrent, keep_bias: float | None) -> Recurrent:
         rows = slice(index * layer.hidden_size, (index + 1) * layer.hidden_size)
         for name, bias in weights.items():
             on_input, on_state = name.startswith("bias_ih"), name.startswith("bias_hh")
-            if keep_bias is not None and gate in ("update", "forget") and (on_input or on_state):
+            if keep_bias is not None and gate == cell.spec.keep_gate and (on_input or on_state):
                 bias[rows] = keep_bias if on_input else 0
             elif gate == "forget" and on_input:
                 bias[rows] = 1
@@ -133,7 +133,7 @@ class Supervised(ABC):
         return "error rate" if self.shape.classes else "mean squared error"
 
     def identity(self, options: TrainingOptions) -> Json:
-        return {"contest": type(self).__name__} | vars(self) | asdict(options)
+        return {"contest": type(self).__name__} | vars(self) | asdict(options)  # as in cached runs
 
     def network(self, options: TrainingOptions) -> SupervisedNetwork:
         return SupervisedNetwork(self.shape, options, self.keep_bias)

@@ -21,6 +21,7 @@ from typing import Any, Protocol
 import loky
 
 from twogate.core import engine
+from twogate.data.messages import flag
 from twogate.errors import TwogateError
 from twogate.lab.race.benchmark import Benchmark, Result
 from twogate.training.options import TrainingOptions
@@ -85,7 +86,7 @@ def _run_in_pool(
     except loky.BrokenProcessPool as error:
         raise TwogateError(
             "A process of the race ended unexpectedly. If memory ran out, run the race again with "
-            "fewer --jobs."
+            f"fewer {flag('jobs')}."
         ) from error
     finally:
         pool.shutdown(kill_workers=True)

@@ -32,7 +32,7 @@ class Cases:
         return "sequences" if self.spellings is None else "texts"
 
     def __getitem__(self, rows: Array) -> Cases:
-        steps = taken(self.steps, rows)
+        steps = self.steps.take(rows)
         return replace(self, keys=self.keys.iloc[rows], steps=steps, labels=self.labels[rows])
 
     def labelled(self) -> Cases:
@@ -56,13 +56,6 @@ class Cases:
 def folded(spelling: str) -> str:
     plain = unicodedata.normalize("NFKC", spelling).casefold()
     return plain.replace("\u2019", "'").replace(" ", "") or spelling
-
-
-def taken(steps: Ragged, rows: Array) -> Ragged:
-    """These sequences, in this order."""
-    lengths = steps.lengths[rows]
-    shift = np.repeat(steps.starts[rows] - (np.cumsum(lengths) - lengths), lengths)
-    return Ragged.of_lengths(steps.values[shift + np.arange(len(shift))], lengths)
 
 
 def _hashed(contents: list[bytes]) -> Array:

@@ -14,7 +14,7 @@ from twogate.core.arrays import Array
 from twogate.core.stages import Embedding, Scale, Stage
 from twogate.data.batching import Ragged
 from twogate.data.text.vocabulary import FIRST, UNKNOWN, Vocabulary
-from twogate.tasks.classify.cases import Cases, folded, taken
+from twogate.tasks.classify.cases import Cases, folded
 from twogate.tasks.classify.signals import Signals
 from twogate.tasks.classify.texts import Texts, kinds_of, spelling_counts
 
@@ -43,18 +43,18 @@ class SubwordEmbedding(nn.Module):
         self._pieces, size = _pieces_of(tokens, usual, counts)
         # Word dropout: a word is passed off as unseen, the more often the rarer it is.
         self._kinds = np.full(FIRST + len(tokens), UNKNOWN)
-        self._risks = np.zeros(FIRST + len(tokens))
+        self._drop_rates = np.zeros(FIRST + len(tokens))
         for number, token in enumerate(tokens, FIRST):
             if token in usual:
                 self._kinds[number] = texts.kind_of(usual[token])
-                self._risks[number] = dropout * (_WORD_DROP + 1 / counts[token])
+                self._drop_rates[number] = dropout * (_WORD_DROP + 1 / counts[token])
         initial = _INITIAL_SPREAD * rng.standard_normal((size, _WIDTH), np.float32)
         self.weight = nn.Parameter(torch.from_numpy(initial))
 
     def forward(self, tokens: Array) -> Tensor:
         noisy = self.training and self.dropout
         if noisy:
-            hidden = torch.rand(tokens.shape).numpy() < self._risks[tokens]
+            hidden = torch.rand(tokens.shape).numpy() < self._drop_rates[tokens]
             tokens = np.where(hidden, self._kinds[tokens], tokens)
         distinct, places = np.unique(tokens, return_inverse=True)
         index = torch.from_numpy(places.reshape(tokens.shape)).to(self.weight.device)
@@ -63,7 +63,7 @@ class SubwordEmbedding(nn.Module):
         return x * torch.rand_like(x).ge_(self.dropout).div_(1 - self.dropout) if noisy else x
 
     def _vectors(self, tokens: Array) -> Tensor:
-        bags = taken(self._pieces, tokens)
+        bags = self._pieces.take(tokens)
         shares = np.repeat(bags.lengths**-0.5, bags.lengths).astype(np.float32)
         pieces, starts, weights = (
             torch.from_numpy(array).to(self.weight.device)

@@ -15,7 +15,7 @@ from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.core.stages import Activation, Dense
 from twogate.core.time_stages import Pool
-from twogate.data.batching import Ragged, training_batches
+from twogate.data.batching import Ragged, training_batches, within_steps
 from twogate.tasks.classify.cases import Cases
 from twogate.tasks.classify.input_layers import NoisyStandardiser, SubwordEmbedding
 from twogate.tasks.classify.signals import Signals
@@ -74,14 +74,11 @@ class Labelling:
         self.steps, self.classes = steps, classes
 
     def batches(self, size: int, rng: np.random.Generator) -> Sequence[Array]:
-        lengths, batches = self.steps.lengths, []
+        lengths = self.steps.lengths
         cases = min(_ENOUGH_BATCHES * size, _ENOUGH_CASES)
         passes = min(cases // len(lengths), _ENOUGH_STEPS // max(len(self.steps.values), 1))
-        for batch in training_batches(np.tile(lengths, max(passes, 1)), size, rng):
-            rows = batch % len(lengths)
-            parts = -(-len(rows) * int(lengths[rows].max(initial=1)) // _MOST_BATCH_STEPS)
-            batches += np.array_split(rows, min(parts, len(rows)))
-        return batches
+        batches = training_batches(np.tile(lengths, max(passes, 1)), size, rng)
+        return within_steps((rows % len(lengths) for rows in batches), lengths, _MOST_BATCH_STEPS)
 
     def loss(self, network: nn.Module, batch: Array, device: torch.device) -> Loss:
         logits = network(*self.steps.padded(batch))

@@ -5,23 +5,21 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from numbers import Real
 
 import numpy as np
 import pandas as pd
 
 from twogate.core.arrays import Array
-from twogate.data.messages import quoted
+from twogate.data.messages import flag, quoted
 from twogate.data.series.ts_files import is_ts_file
-from twogate.data.tables import Source, Table, TableReader, fold, read_table
+from twogate.data.tables import Source, TableReader, read_table
+from twogate.data.tables.table import Names, Values, as_list
 from twogate.data.text.vocabulary import Vocabulary
 from twogate.errors import InputError
 from twogate.tasks.classify.cases import Cases
 from twogate.tasks.classify.model import Labels, checksum_of
 from twogate.tasks.classify.signals import Signals
 from twogate.tasks.classify.texts import Texts
-
-Names = str | Sequence[str]
 
 MOST_LABELS = 2_000
 MOST_STEPS = 100_000  # in one training sequence
@@ -37,7 +35,7 @@ class Columns:
     id: str | None = None
     time: Names | None = None
     features: Names | None = None
-    missing: str | float | Sequence[str | float] | None = None
+    missing: Values | None = None
     sheet: str | None = None
     decimal: str | None = None
 
@@ -71,31 +69,30 @@ class Columns:
             return Signals.of_ts_file(str(data))
         if self.label is None or (self.text is None) == (self.id is None):
             raise InputError(
-                "Name the labels' column with --label, and either the texts' with --text or, for "
-                "numeric sequences with a row for each step, the ids' with --id."
+                f"Name the labels' column with {flag('label')}, and either the texts' with "
+                f"{flag('text')} or, for numeric sequences with a row for each step, the ids' with "
+                f"{flag('id')}."
             )
         label, column = str(self.label), str(self.id if self.text is None else self.text)
         if label == column:
-            raise InputError(f"--label needs a column of its own, and {label!r} is also the input.")
+            raise InputError(
+                f"{flag('label')} needs a column of its own, and {label!r} is also the input."
+            )
         if self.text is not None:
             self._refuse(["time", "features", "missing"], "is for numeric sequences, not texts")
             texts = Texts(column, Vocabulary(()))
             return texts, texts.read(data, label, self.sheet, "", None)
         table = read_table(data, expect=[column, label], sheet=self.sheet)
-        markers = [self.missing] if isinstance(self.missing, str | Real) else self.missing or ()
-        missing = [str(marker) for marker in np.atleast_1d(np.array(markers, object))]
+        missing = as_list(self.missing)
+        time, features = (n if n is None else table.find_all(n) for n in (self.time, self.features))
+        reader = TableReader(table, missing, self.decimal)
         return Signals.of_table(
-            TableReader(table, missing, self.decimal),
-            table.find(column),
-            table.find(label),
-            _columns(table, self.time),
-            _columns(table, self.features),
-            missing,
+            reader, table.find(column), table.find(label), time, features, missing
         )
 
     def _refuse(self, options: Sequence[str], reason: str) -> None:
         if given := [option for option in options if getattr(self, option) is not None]:
-            raise InputError(f"--{given[0]} {reason}. Leave it out.")
+            raise InputError(f"{flag(given[0])} {reason}. Leave it out.")
 
 
 @dataclass(frozen=True)
@@ -108,15 +105,6 @@ class Options(Columns):
     def __post_init__(self) -> None:
         if not isinstance(self.bidirectional, bool):
             raise InputError(f"bidirectional must be True or False; got {self.bidirectional!r}.")
-
-
-def _columns(table: Table, names: Names | None) -> list[str] | None:
-    if names is None:
-        return None
-    split = table.split_names([names] if isinstance(names, str) else map(str, names))
-    if [fold(name) for name in split] == ["none"] and not table.lookup("none"):
-        return []
-    return list(dict.fromkeys(map(table.find, split)))
 
 
 def _label_names(cases: Cases, column: str) -> tuple[str, ...]:

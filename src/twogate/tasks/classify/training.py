@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -29,6 +29,15 @@ from twogate.training.run import Run
 _PATIENCE = 10
 _TRAINING_SAMPLE = 2_000
 _TINY = 1e-30
+
+
+class Report(TypedDict):
+    kind: str  # "texts" or "sequences"
+    labels: list[str]
+    inputs: list[str]
+    time: list[str]  # the columns that order a sequence's steps
+    rows: dict[str, int]  # the cases in each part
+    notes: list[str]
 
 
 class Task(lifecycle.Task[ClassifierNetwork]):
@@ -56,7 +65,7 @@ class Task(lifecycle.Task[ClassifierNetwork]):
         self.unfitted, self.inputs, self.labels = unfitted, unfitted.fitted(training), labels
         self.cases, self.training, self.held_out = cases, training, held_out
         self._held_out_steps = self.inputs.encode(held_out)
-        self._inverse_temperature, self._refit_epochs = 1.0, 0
+        self._held_out_classes, self._inverse_temperature = labels.indices(held_out), 1.0
 
     def build(self, options: TrainingOptions) -> ClassifierNetwork:
         labels = len(self.labels.names)
@@ -66,15 +75,11 @@ class Task(lifecycle.Task[ClassifierNetwork]):
         return Labelling(self.inputs.encode(self.training), self.labels.indices(self.training))
 
     def error(self, network: ClassifierNetwork) -> float:
-        return _error_rate(
-            self._held_out_probabilities(network), self.labels.indices(self.held_out)
-        )
+        return _error_rate(self._held_out_probabilities(network), self._held_out_classes)
 
     def score(self, network: ClassifierNetwork) -> Scores:
-        sample, chain = (
-            self.training[evenly_spread(len(self.training), _TRAINING_SAMPLE)],
-            network.to_chain(),
-        )
+        chain = network.to_chain()
+        sample = self.training[evenly_spread(len(self.training), _TRAINING_SAMPLE)]
         commonest = Counter(self.training.labels).most_common(1)[0][0]
         return Scores(
             metric="error rate",
@@ -84,33 +89,31 @@ class Task(lifecycle.Task[ClassifierNetwork]):
         )
 
     def calibrate(self, network: ClassifierNetwork, job: Job) -> None:
-        self._inverse_temperature = _inverse_temperature(
-            self._held_out_probabilities(network), self.labels.indices(self.held_out)
-        )
+        probabilities = self._held_out_probabilities(network)
+        self._inverse_temperature = _inverse_temperature(probabilities, self._held_out_classes)
 
     def metrics(self, network: ClassifierNetwork) -> dict[str, Any]:
         inputs, held_out = self.inputs, self.held_out
-        return self.labels.metrics(held_out, self._held_out_probabilities(network)) | {
-            "kind": inputs.kind,
-            "labels": list(self.labels.names),
-            "inputs": [inputs.column] if isinstance(inputs, Texts) else inputs.names,
-            "time": [] if isinstance(inputs, Texts) else list(inputs.time),
-            "rows": {"training": len(self.training), "validation": len(held_out)},
-            "notes": list(dict.fromkeys(self.cases.table.notes + held_out.table.notes)),
-        }
+        report = Report(
+            kind=inputs.kind,
+            labels=list(self.labels.names),
+            inputs=[inputs.column] if isinstance(inputs, Texts) else inputs.names,
+            time=[] if isinstance(inputs, Texts) else list(inputs.time),
+            rows={"training": len(self.training), "validation": len(held_out)},
+            notes=list(dict.fromkeys(self.cases.table.notes + held_out.table.notes)),
+        )
+        return {**self.labels.metrics(held_out, self._held_out_probabilities(network)), **report}
 
     def prepare_refit(self, run: Run[ClassifierNetwork]) -> int:
-        if lifecycle.worth_refitting(len(self.training), len(self.cases)):
-            self.training, self.inputs = self.cases, self.unfitted.fitted(self.cases)
-            self._refit_epochs = _epochs_to_repeat(run, len(set(self.held_out.fingerprints())))
-        return self._refit_epochs
+        if not lifecycle.worth_refitting(len(self.training), len(self.cases)):
+            return 0
+        self.training, self.inputs = self.cases, self.unfitted.fitted(self.cases)
+        return _epochs_to_repeat(run, len(set(self.held_out.fingerprints())))
 
     def finish(self, network: ClassifierNetwork) -> Classifier:
         chain = network.to_chain(self._inverse_temperature)
-        report: dict[str, Any] = {
-            "refit_epochs": self._refit_epochs,
-            "parameters": weight_count(chain.stages),  # the words' vectors, not their pieces'
-        }
+        # The words' vectors count, and not their pieces'.
+        report: dict[str, Any] = {"parameters": weight_count(chain.stages)}
         if not self.bidirectional:  # no other can become C
             report["int8"] = int8_record(
                 chain, lambda c: {"accuracy": self._accuracy(c, self.held_out)}

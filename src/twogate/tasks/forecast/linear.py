@@ -31,9 +31,7 @@ class Regression:
     anchored: Array  # (features,): those taken relative to their last value
     rule: Linear
     penalty: float = 1.0
-    ahead: CovariateColumns | None = (
-        None  # if set, each fit gives the rule the effects of these features
-    )
+    ahead: CovariateColumns | None = None  # each fit gives the rule these features' effects
 
     def fit(self, windows: Windows) -> Linear:
         """Fit with this regression's own penalty."""

@@ -40,7 +40,7 @@ def find_outliers(series: Series, encoding: FeatureEncoding, test: Array) -> Arr
 
 
 def far_in_last_window(
-    extremes: ValueRange, series: Series, encoding: FeatureEncoding, window: int
+    trained: ValueRange, series: Series, encoding: FeatureEncoding, window: int
 ) -> Array:
     """Mark the values (steps, encoded columns) in each last window that are far from any so far.
 
@@ -49,7 +49,7 @@ def far_in_last_window(
     timeline, numeric = series.timeline, len(encoding.numeric)
     columns = np.flatnonzero(encoding.measured)
     sources = encoding.sources[columns]
-    low, high = np.array(extremes.low), np.array(extremes.high)
+    low, high = np.array(trained.low), np.array(trained.high)
     recent = timeline.age >= timeline.spread(timeline.lengths) - window
     if timeline.ids:
         usable = ~recent & timeline.spread(timeline.lengths >= 2 * window)

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from twogate.core.arrays import Array
+from twogate.data.messages import flag
 from twogate.data.series.covariates import choose_future_covariates, filled_ahead, steps_known
 from twogate.data.series.feature_selection import select_features
 from twogate.data.series.features import FeatureEncoding
 from twogate.data.series.history import Series, encode, read_history
 from twogate.data.series.ids import Ids
 from twogate.data.series.timeline import Timeline
-from twogate.data.tables import Source, Table, TableReader, read_table
+from twogate.data.tables import Source, TableReader, read_table
+from twogate.data.tables.table import Names, Values, as_list
 from twogate.data.tables.time_columns import find_time_columns
 from twogate.errors import InputError
 from twogate.tasks.forecast.coverage import TrainingCoverage
@@ -25,9 +25,6 @@ from twogate.tasks.forecast.scoring import naive, scorable, score
 from twogate.tasks.forecast.settings import MOST_STEPS, Settings
 from twogate.tasks.forecast.split import Split, fitting_window, usual_horizon
 from twogate.training.options import check_count
-
-Names: TypeAlias = str | Sequence[str]
-Values: TypeAlias = str | float | Sequence[str | float]
 
 _MOST_WEIGHTS = 50_000_000
 _MOST_QUANTILES = 25
@@ -73,18 +70,20 @@ def make_plan(data: Source, own: Options) -> Plan:
         if value is not None:
             check_count(option, value, 1, MOST_STEPS)
     levels = _quantiles(own.quantiles)
-    table = read_table(data, expect=_listed(own.target) + _listed(own.id), sheet=own.sheet)
-    reader = TableReader(table, _listed(own.missing), own.decimal)
-    targets = _columns(table, own.target)
+    table = read_table(data, expect=as_list(own.target) + as_list(own.id), sheet=own.sheet)
+    reader = TableReader(table, as_list(own.missing), own.decimal)
+    targets = table.find_all(own.target)
     history = _history(reader, targets, own.id, own.time)
     split = Split.of(history, validates=validation is None)
     fitting_window(table, history, split, window, horizon or usual_horizon(history, []))
 
-    chosen = None if own.features is None else _columns(table, own.features)
-    named = None if own.known is None else _columns(table, own.known)
+    chosen = None if own.features is None else table.find_all(own.features)
+    named = None if own.known is None else table.find_all(own.known)
     taken = [*targets, *history.key_columns]
     if clash := [column for column in named or () if column in taken]:
-        raise InputError(f"--known takes features, and {clash[0]!r} is a target, id or time.")
+        raise InputError(
+            f"{flag('known')} takes features, and {clash[0]!r} is a target, id or time."
+        )
     others = [c for c in (table.columns if chosen is None else chosen) if c not in taken]
     planned = filled_ahead(reader, history, others) if named is None else named
     encoding = select_features(
@@ -103,7 +102,7 @@ def make_plan(data: Source, own: Options) -> Plan:
             f"{describe_first(outliers, series, encoding)} is far outside the earlier values. "
             "Empty the cell if it is a mistake."
         )
-    if history.ids and len(short := history.series[history.lasts][history.lengths <= window]):
+    if history.ids and len(short := history.shorter_than(window + 1)):
         table.note(
             f"{len(short):,} series had no more rows than the window of {window:,}, and so "
             f"nothing to learn from: {history.ids.listed(short)}."
@@ -118,7 +117,7 @@ def make_plan(data: Source, own: Options) -> Plan:
         ids=history.ids.columns if history.ids else (),
         time=history.columns,
         spacing=history.spacing,
-        missing=tuple(_listed(own.missing)),
+        missing=tuple(as_list(own.missing)),
         decimal=reader.unusual_decimal,
         sheet=table.sheet,
         window=window,
@@ -150,46 +149,32 @@ def _history(
 ) -> Timeline:
     table = reader.table
     if not targets:
-        raise InputError("Name the column to forecast with --target.")
-    keys = [] if id is None else _columns(table, id)
+        raise InputError(f"Name the column to forecast with {flag('target')}.")
+    keys = table.find_all(id)
     ids = Ids.read(table, keys) if keys else None
     if time is None:
         columns = find_time_columns(reader, targets + keys, ids.of_row if ids else None)
     else:
-        columns = _columns(table, time)
+        columns = table.find_all(time)
     roles = {"a target": targets, "the id": keys, "the time": columns}
     for column in targets + keys:
         if len(both := [role for role, names in roles.items() if column in names]) > 1:
             raise InputError(f"Column {column!r} cannot be both {both[0]} and {both[1]}.")
     history = read_history(reader, targets, columns, ids=ids)
     if not columns and time is None:
-        table.note("Found no dates, so the top row is taken as the oldest; --time names a column.")
+        table.note(
+            f"Found no dates, so the top row is taken as the oldest; {flag('time')} names a column."
+        )
     return history
 
 
-def _listed(value: object) -> list[str]:
-    if value is None:
-        return []
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return [str(item) for item in value]
-    return [str(value)]
-
-
-def _columns(table: Table, given: Names) -> list[str]:
-    """Find named columns. "none" means no column, unless the table has one of that name."""
-    names = table.split_names(_listed(given))
-    if [name.lower() for name in names] == ["none"] and not table.lookup("none"):
-        return []
-    return list(dict.fromkeys(map(table.find, names)))
-
-
 def _quantiles(given: Values | None) -> tuple[float, ...]:
-    words = ",".join(_listed(given)).replace(",", " ").split()
+    words = ",".join(as_list(given)).replace(",", " ").split()
     levels = np.unique(pd.to_numeric(words, errors="coerce").astype(float).round(4))
     if not ((levels > 0) & (levels < 1)).all() or len(levels) > _MOST_QUANTILES:
         raise InputError(
-            f"--quantiles takes up to {_MOST_QUANTILES} numbers from 0.0001 to 0.9999, such as "
-            f"0.1,0.9; got {','.join(words)[:80]}."
+            f"{flag('quantiles')} takes up to {_MOST_QUANTILES} numbers from 0.0001 to 0.9999, "
+            f"such as 0.1,0.9; got {','.join(words)[:80]}."
         )
     return tuple(levels.tolist())
 
@@ -215,7 +200,7 @@ def _check_part(name: str, series: Series, part: Array, window: int, horizon: in
         raise InputError(f"{name}{span} has no series whose target has ever changed.")
     raise InputError(
         f"{name}{span} has no target values with a window of {window:,} rows before them. "
-        "Keep one unbroken stretch, or shorten --window."
+        f"Keep one unbroken stretch, or shorten {flag('window')}."
     )
 
 

@@ -38,7 +38,7 @@ class Settings:
     horizon: int
     quantiles: tuple[float, ...]
     season: int  # steps that the seasonal baseline repeats
-    extremes: ValueRange
+    extremes: ValueRange  # model files fix these two names
     seen: TrainingCoverage
 
     def __post_init__(self) -> None:
@@ -80,8 +80,7 @@ class Settings:
         """Encode a table as the training table was, keeping the series of `least` steps."""
         reader, history = self._history(data, sheet, decimal)
         self._require(reader, history, least)
-        if len(short := history.series[history.lasts][history.lengths < least]):
-            assert history.ids
+        if history.ids and len(short := history.shorter_than(least)):
             reader.table.note(
                 f"Left out {len(short):,} series with fewer than {least:,} rows: "
                 f"{history.ids.listed(short)}."
@@ -96,8 +95,7 @@ class Settings:
         self._require(reader, history, 1 if self.ids else self.window)
         steps = steps_to_forecast(reader, history, self.encoding.known_features, self.horizon)
         history = history[history.spread(steps > 0)]
-        if len(short := history.series[history.lasts][history.lengths < self.window]):
-            assert history.ids
+        if history.ids and len(short := history.shorter_than(self.window)):
             reader.table.note(
                 f"{len(short):,} series had fewer than the {self.window:,} rows that the model "
                 f"looks back on: {history.ids.listed(short)}. Their first rows were repeated to "

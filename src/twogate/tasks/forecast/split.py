@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twogate.core.arrays import Array
+from twogate.data.messages import flag
 from twogate.data.series.timeline import Timeline
 from twogate.data.tables import Table
 from twogate.errors import InputError
@@ -62,11 +63,11 @@ def fitting_window(
         return int(window)
     share = max(round(training / steps, 1), 0.5) if steps >= _LEAST_ROWS else 0.7
     needed = max(_LEAST_ROWS, steps + 1, int(np.ceil((window + spare) / share)))
-    remedy = "Add rows" + (", or shorten --window or --horizon" if steps >= _LEAST_ROWS else "")
+    remedy = f", or shorten {flag('window')} or {flag('horizon')}" * (steps >= _LEAST_ROWS)
     raise InputError(
         f"{table.name} has too few rows: {steps:,} of history"
         f"{' in the longest series' * bool(history.ids)}, and a window of {window:,} with a "
-        f"horizon of {horizon:,} needs at least {needed:,}. {remedy}."
+        f"horizon of {horizon:,} needs at least {needed:,}. Add rows{remedy}."
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -18,10 +18,10 @@ from twogate.tasks import lifecycle
 from twogate.tasks.base import Scores
 from twogate.tasks.forecast.intervals import Intervals, Residuals
 from twogate.tasks.forecast.linear import TunedRegression, choose_skip, find_drift, ridge_baseline
-from twogate.tasks.forecast.metrics import Evaluation
+from twogate.tasks.forecast.metrics import Evaluation, Metrics
 from twogate.tasks.forecast.model import Forecaster, forecaster
 from twogate.tasks.forecast.network import RECIPE, VALIDATION_WINDOWS, Correction
-from twogate.tasks.forecast.plan import Options, Plan, make_plan
+from twogate.tasks.forecast.plan import Options, make_plan
 from twogate.tasks.forecast.scaling import Scaling, has_floor
 from twogate.tasks.forecast.scoring import of_inputs, scorable, score, sizes
 from twogate.torch.chain import TrainableChain
@@ -30,6 +30,26 @@ from twogate.training.options import TrainingOptions
 from twogate.training.run import Run
 
 _WIDTH_WINDOWS = 50_000  # that the intervals learn from
+
+
+class Report(TypedDict):
+    target: list[str]
+    id: list[str]
+    series_count: int
+    inputs: list[str]
+    known: list[str]  # the future covariates
+    spacing: str
+    window: int
+    horizon: int
+    season: int
+    rows: dict[str, int]  # in each part
+    test_span: list[str]
+    notes: list[str]
+    without_recurrent: Metrics  # of the linear skip alone
+    baselines: dict[str, Metrics]
+    beaten_by: list[str]
+    validation: Metrics
+    scored_steps: int  # of the horizon, that the test rows reach
 
 
 class Task(lifecycle.Task[TrainableChain]):
@@ -92,20 +112,32 @@ class Task(lifecycle.Task[TrainableChain]):
     def metrics(self, network: TrainableChain) -> dict[str, Any]:
         plan, settings, tested = self.plan, self.settings, self._chain(network)
         test = Evaluation(settings, plan.series, plan.test)
-        validation = Evaluation(settings, plan.validation_series, plan.validation)
+        held_out = Evaluation(settings, plan.validation_series, plan.validation)
         ridge = ridge_baseline(self.training, self.held_out, settings.encoding)
         skip, errors = self.scaling.chain(self.linear), test.errors(tested)
         baselines = test.baselines() | {"ridge": test.of_chain(self.scaling.chain(ridge))}
-        return {
-            **_description(plan),
-            **test.in_full(errors),
-            "without_recurrent": test.of_chain(skip),
-            "baselines": baselines,
-            "beaten_by": [name for name, other in baselines.items() if other["rmse"] < errors.rmse],
-            "validation": validation.of_chain(tested)
-            | {"without_recurrent": validation.of_chain(skip)},
-            "scored_steps": int(np.flatnonzero(errors.by_step[0].any(axis=1))[-1]) + 1,
-        }
+        timeline = plan.series.timeline
+        parts = {"training": plan.training, "validation": plan.validation, "test": plan.test}
+        report = Report(
+            target=settings.targets,
+            id=list(settings.ids),
+            series_count=len(timeline.lasts),
+            inputs=settings.encoding.names,
+            known=list(settings.encoding.known),
+            spacing=str(settings.spacing),
+            window=settings.window,
+            horizon=settings.horizon,
+            season=settings.season,
+            rows={name: int(part.sum()) for name, part in parts.items()},
+            test_span=list(timeline[plan.test].span),
+            notes=plan.notes,
+            without_recurrent=test.of_chain(skip),
+            baselines=baselines,
+            beaten_by=[name for name, other in baselines.items() if other["rmse"] < errors.rmse],
+            validation={**held_out.of_chain(tested), "without_recurrent": held_out.of_chain(skip)},
+            scored_steps=int(np.flatnonzero(errors.by_step[0].any(axis=1))[-1]) + 1,
+        )
+        return {**test.in_full(errors), **report}
 
     def prepare_refit(self, run: Run[TrainableChain]) -> int:
         """Fit the skip again on all rows, with the chosen penalty."""
@@ -168,22 +200,3 @@ class Task(lifecycle.Task[TrainableChain]):
         seasons = [settings.season, *reversed(settings.spacing.seasons), 1]
         season = next(season for season in seasons if season <= settings.window)
         return choose_skip(training, held_out, settings.encoding, self._drifting(visible), season)
-
-
-def _description(plan: Plan) -> dict[str, Any]:
-    settings, timeline = plan.settings, plan.series.timeline
-    parts = {"training": plan.training, "validation": plan.validation, "test": plan.test}
-    return {
-        "target": settings.targets,
-        "id": list(settings.ids),
-        "series_count": len(timeline.lasts),
-        "inputs": settings.encoding.names,
-        "known": list(settings.encoding.known),
-        "spacing": str(settings.spacing),
-        "window": settings.window,
-        "horizon": settings.horizon,
-        "season": settings.season,
-        "rows": {name: int(part.sum()) for name, part in parts.items()},
-        "test_span": list(timeline[plan.test].span),
-        "notes": plan.notes,
-    }

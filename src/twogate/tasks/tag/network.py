@@ -117,7 +117,7 @@ class Tagging:
     def __init__(self, encoded: Encoded, tags: Array, dropout: float) -> None:
         self.encoded, self.tags = encoded, tags
         met = np.bincount(encoded.features[encoded.sentences.values].ravel())
-        self.risks = dropout * (_ANY + _RARE / np.maximum(met, 1))
+        self._drop_rates = dropout * (_ANY + _RARE / np.maximum(met, 1))
 
     def batches(self, size: int, rng: np.random.Generator) -> Sequence[Array]:
         """A small set is gone through several times an epoch, or it would see too few updates."""
@@ -129,7 +129,7 @@ class Tagging:
         packing = Packing.of(self.encoded.sentences, batch)
         pointers, tags = self.encoded.sentences.values[packing.places], self.tags[packing.places]
         features = self.encoded.features[pointers]
-        hidden = torch.rand(features.shape).numpy() < self.risks[features]
+        hidden = torch.rand(features.shape).numpy() < self._drop_rates[features]
         total = nn.functional.cross_entropy(
             network(self.encoded, packing, np.where(hidden, UNKNOWN, features)),
             torch.from_numpy(tags).to(device),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from twogate.core.arrays import Array
+from twogate.tasks.labels import f1_scores
 
 _SPAN_TAG = re.compile(r"([BIESLU])(?:[-_](.+))?", re.DOTALL)
 _ALIASES = {"L": "E", "U": "S"}  # BILOU is BIOES by other letters
@@ -52,18 +53,9 @@ def span_metrics(
         wanted, found = set(spans(truth)), set(spans(guess))
         for counter, own in ((right, wanted & found), (support, wanted), (claimed, found)):
             counter.update(kind for _, _, kind in own)
-
-    def scores(right: int, support: int, claimed: int) -> dict[str, Any]:
-        return {
-            "precision": right / max(claimed, 1),
-            "recall": right / max(support, 1),
-            "f1": 2 * right / max(support + claimed, 1),
-            "support": support,
-        }
-
     kinds = sorted(support | claimed, key=lambda kind: (-support[kind], kind))
-    return scores(right.total(), support.total(), claimed.total()) | {
-        "types": {kind: scores(right[kind], support[kind], claimed[kind]) for kind in kinds}
+    return f1_scores(right.total(), support.total(), claimed.total()) | {
+        "types": {kind: f1_scores(right[kind], support[kind], claimed[kind]) for kind in kinds}
     }
 
 

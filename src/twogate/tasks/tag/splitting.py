@@ -1,4 +1,4 @@
-"""Running text into words, cut the way that the training data was."""
+"""The tokeniser: running text into words, cut the way that the training data was."""
 
 from __future__ import annotations
 

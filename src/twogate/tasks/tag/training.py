@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from twogate.data.batching import evenly_spread
-from twogate.data.messages import quoted
+from twogate.data.messages import flag, quoted
 from twogate.data.tables import Source
 from twogate.data.text.sentences import Sentences
 from twogate.errors import InputError
@@ -38,6 +38,11 @@ class Options:
     sheet: str | None = None
 
 
+class Report(TypedDict):
+    rows: dict[str, int]  # the sentences in each part
+    words: int  # in training
+
+
 class Task(lifecycle.Task[TaggerNetwork]):
     """Learns the tags of the words in CoNLL-U, in plain columns or in a table."""
 
@@ -57,7 +62,7 @@ class Task(lifecycle.Task[TaggerNetwork]):
         if own.validation is not None:
             settings.check_tags(held_out)
 
-        self.options, self.settings, self._refit_epochs = options, settings, 0
+        self.options, self.settings = options, settings
         self.everything, self.training, self.held_out = everything, training, held_out
         self._encoded_held_out = settings.encoding.encode(held_out.cut_to(_LONGEST))
 
@@ -87,19 +92,19 @@ class Task(lifecycle.Task[TaggerNetwork]):
         )
 
     def metrics(self, network: TaggerNetwork) -> dict[str, Any]:
-        return metrics_of(network.to_chains(), self.settings, self.held_out) | {
-            "rows": {"training": len(self.training), "validation": len(self.held_out)},
-            "words": len(self.training.words),
-        }
+        rows = {"training": len(self.training), "validation": len(self.held_out)}
+        report = Report(rows=rows, words=len(self.training.words))
+        return {**metrics_of(network.to_chains(), self.settings, self.held_out), **report}
 
     def prepare_refit(self, run: Run[TaggerNetwork]) -> int:
-        if lifecycle.worth_refitting(len(self.training), len(self.everything)):
-            self.training, self._refit_epochs = self.everything, run.epochs
-            self.settings = Settings.fit(self.settings.columns, self.everything)
-        return self._refit_epochs
+        if not lifecycle.worth_refitting(len(self.training), len(self.everything)):
+            return 0
+        self.training = self.everything
+        self.settings = Settings.fit(self.settings.columns, self.everything)
+        return run.epochs
 
     def finish(self, network: TaggerNetwork) -> Tagger:
-        report = {"tags": list(self.settings.lexicon.tags), "refit_epochs": self._refit_epochs}
+        report = {"tags": list(self.settings.lexicon.tags)}
         return Tagger(network.to_chains(), self.settings, report)
 
 
@@ -110,7 +115,8 @@ def _learnable(sentences: Sentences) -> Sentences:
     if len(tags) < 2 or len(tags) > _MOST_TAGS or swapped:
         raise InputError(
             f"{sentences.name} has {len(tags):,} different tags ({quoted(tags)}). Expected from 2 "
-            f"to {_MOST_TAGS:,}, and fewer than there are words. Name their column with --tag."
+            f"to {_MOST_TAGS:,}, and fewer than there are words. Name their column with "
+            f"{flag('tag')}."
         )
     pieces = sentences.cut_to(_LONGEST)
     return pieces[np.flatnonzero(np.logical_or.reduceat(pieces.tagged, pieces.starts[:-1]))]

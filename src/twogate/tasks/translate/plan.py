@@ -7,6 +7,7 @@ from typing import cast, get_args
 
 import numpy as np
 
+from twogate.data.messages import flag
 from twogate.data.tables import Source
 from twogate.data.text.pair_lines import GAP, WIDE_GAP
 from twogate.data.text.pairs import Pairs, read_pairs
@@ -15,7 +16,7 @@ from twogate.tasks.translate import DEFAULTS
 from twogate.tasks.translate.model import LengthLimits, Settings
 from twogate.tasks.translate.scoring import References, references_of
 from twogate.tasks.translate.symbols import MOST_SYMBOLS, Symbols, Unit, find_unit, split
-from twogate.training.options import TrainingOptions
+from twogate.training.options import TrainingOptions, check_option
 
 _FEWEST_SOURCES = 10
 _MOST_HELD_OUT = 2000
@@ -85,9 +86,8 @@ def flattened(references: References) -> tuple[list[str], list[str]]:
 def _unit(side: str, given: str | None, texts: list[str]) -> Unit:
     if given is None:
         return find_unit(texts)
-    if given in get_args(Unit):
-        return cast(Unit, given)
-    raise InputError(f"--{side}-unit must be characters or tokens; got {given!r}.")
+    check_option(f"{side}_unit", given, given in get_args(Unit), "characters or tokens")
+    return cast(Unit, given)
 
 
 def _fitting(pairs: Pairs, source_unit: Unit, target_unit: Unit) -> References:
@@ -116,7 +116,7 @@ def _split(references: References, name: str, seed: int) -> tuple[References, Re
     if len(sources) < _FEWEST_SOURCES:
         raise InputError(
             f"{name} has {len(sources)} different sources, and holding some out for validation "
-            f"takes at least {_FEWEST_SOURCES}. Add pairs, or give --validation FILE."
+            f"takes at least {_FEWEST_SOURCES}. Add pairs, or give {flag('validation')} FILE."
         )
     count = min(len(sources) // 10, _MOST_HELD_OUT)
     held = set(np.random.default_rng(seed).choice(len(sources), count, replace=False).tolist())

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from twogate.core.arrays import Array
-from twogate.data.batching import Ragged, training_batches
+from twogate.data.batching import Ragged, training_batches, within_steps
 from twogate.tasks.translate.network import Decoding, EncoderDecoder, decoder_name
 from twogate.tasks.translate.search import BOUNDARY
 from twogate.torch.chain import TrainableChain, to_chains
@@ -79,13 +79,9 @@ class TeacherForcing:
 
     def batches(self, size: int, rng: np.random.Generator) -> list[Array]:
         sources, targets = self.sources.lengths, self.targets.lengths
-        longer = np.maximum(sources, targets)
         most_steps = min(_MOST_STEPS, _MOST_LOGITS // int(self.targets.values.max()))
-        batches = []
-        for batch in training_batches(sources * (targets.max() + 1) + targets, size, rng):
-            parts = -(-len(batch) * int(longer[batch].max()) // most_steps)
-            batches += np.array_split(batch, min(parts, len(batch)))
-        return batches
+        batches = training_batches(sources * (targets.max() + 1) + targets, size, rng)
+        return within_steps(batches, np.maximum(sources, targets), most_steps)
 
     def loss(self, network: nn.Module, batch: Array, device: torch.device) -> Loss:
         sources, lengths = self.sources.padded(batch)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
@@ -27,6 +27,19 @@ from twogate.training.recipe import Recipe
 _MOST_SCORED = 2000  # sources, after each epoch
 _WEIGHT_DECAY = 0.1
 _TIE_BREAK = 1e-7  # of the loss: far less than one wrong token
+
+
+class Report(TypedDict):
+    beam: int
+    greedy: dict[str, float]  # the errors with a beam of 1
+    baselines: dict[str, dict[str, float]]
+    source: dict[str, object]  # its unit, and its number of symbols
+    target: dict[str, object]
+    attention: bool
+    pairs: int  # in training
+    sources: dict[str, int]  # the distinct ones in each part
+    notes: list[str]
+    batch_size: int
 
 
 def inner_matrices(parameters: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
@@ -77,26 +90,21 @@ class Task(lifecycle.Task[TrainableEncoderDecoder]):
         )
 
     def metrics(self, network: TrainableEncoderDecoder) -> dict[str, Any]:
-        plan, sides = self.plan, {"source": self.settings.source, "target": self.settings.target}
-        return {
-            **self._errors(network, self.scored, BEAM),
-            "beam": BEAM,
-            "greedy": self._errors(network, self.scored),
-            "baselines": self._baselines(),
-            **{
-                name: {"unit": side.unit, "symbols": len(side.vocabulary.tokens)}
-                for name, side in sides.items()
-            },
-            "attention": self.settings.attention,
-            "pairs": sum(map(len, plan.training.values())),
-            "sources": {
-                "training": len(plan.training),
-                "validation": len(plan.validation),
-                "scored": len(self.scored),
-            },
-            "notes": plan.notes,
-            "batch_size": self.options.batch_size,
-        }
+        plan, source, target = self.plan, self.settings.source, self.settings.target
+        parts = {"training": plan.training, "validation": plan.validation, "scored": self.scored}
+        report = Report(
+            beam=BEAM,
+            greedy=self._errors(network, self.scored),
+            baselines=self._baselines(),
+            source={"unit": source.unit, "symbols": len(source.vocabulary.tokens)},
+            target={"unit": target.unit, "symbols": len(target.vocabulary.tokens)},
+            attention=self.settings.attention,
+            pairs=sum(map(len, plan.training.values())),
+            sources={name: len(part) for name, part in parts.items()},
+            notes=plan.notes,
+            batch_size=self.options.batch_size,
+        )
+        return {**self._errors(network, self.scored, BEAM), **report}
 
     def finish(self, network: TrainableEncoderDecoder) -> Translator:
         return Translator(network.to_network(), self.settings)

@@ -5,11 +5,11 @@ const byId = (id) => document.getElementById(id);
 const DATA = JSON.parse(byId("data").textContent);
 
 // One entry for each direction of each layer: its statistics, and where its examples are.
-const LANES = DATA.stacks
+const SUBLAYERS = DATA.stacks
   .flatMap((stack) => stack.limits.map((limits, place) => ({ stack, limits, place })))
-  .map((lane, index) => ({ ...lane, ...DATA.layers[index] }));
+  .map((sublayer, index) => ({ ...sublayer, ...DATA.layers[index] }));
 
-const chosen = { lane: null, example: null, unit: 0, condition: "", steps: [0, 1], rows: [0, 1] };
+const chosen = { sublayer: null, example: null, unit: 0, condition: "", steps: [0, 1], rows: [0, 1] };
 
 const INK = "#1c2733", SOFT = "#5b6877", GRID = "#e6e9ee", GREY = "#9aa5b1";
 const ACCENT = "#c2410c", CALM = "#1d6996";
@@ -28,9 +28,9 @@ const MEANINGS = {
 
 const isGate = (plane) => GATES.includes(plane);
 const planeName = (plane) => (isGate(plane) ? `${plane} gate` : plane);
-const keepGate = (lane) => lane.keep_gate;
-const widthOf = (lane, plane) => lane.gates[plane].by_unit.mean.length;
-const contrastOf = (lane) => lane.contrasts.find((own) => own.condition === chosen.condition);
+const keepGate = (sublayer) => sublayer.keep_gate;
+const widthOf = (sublayer, plane) => sublayer.gates[plane].by_unit.mean.length;
+const contrastOf = (sublayer) => sublayer.contrasts.find((own) => own.condition === chosen.condition);
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const range = (count) => Array.from({ length: count }, (_, index) => index);
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
@@ -103,18 +103,18 @@ function unpacked(owner, key, Type = Uint8Array) {
 }
 
 const timesOf = (example) => unpacked(example, "times", Int32Array);
-const codesOf = (example, plane) => unpacked(example.lanes[chosen.lane.place].planes, plane);
+const codesOf = (example, plane) => unpacked(example.sublayers[chosen.sublayer.place].planes, plane);
 
 // Undoes `_codes` in views.py.
 function valueOf(plane, code) {
   if (isGate(plane)) return code / 254;
-  const limit = chosen.lane.limits[plane], share = code / 127 - 1;
+  const limit = chosen.sublayer.limits[plane], share = code / 127 - 1;
   return limit * (limit > 1 ? share * Math.abs(share) : share);
 }
 
 function readable(plane, code) {
   const value = valueOf(plane, code);
-  return chosen.lane.limits[plane] < 0.5 || Math.abs(value) >= 10 ? number(value, 2) : value.toFixed(2);
+  return chosen.sublayer.limits[plane] < 0.5 || Math.abs(value) >= 10 ? number(value, 2) : value.toFixed(2);
 }
 
 function palette(...stops) {

@@ -46,7 +46,7 @@ const rowLabel = (text, y, fill = SOFT) => shape("text", { x: 50, y: y + 4, "tex
 const tableRow = (tag, cells, attributes = {}) => element("tr", attributes, cells.map((cell) => element(tag, {}, cell)));
 
 function drawContrast() {
-  const own = contrastOf(chosen.lane);
+  const own = contrastOf(chosen.sublayer);
   byId("contrast").querySelector(".tools").hidden = !own;
   byId("contrast-about").textContent = own
     ? `${capital(own.condition)}, against the rest: ${counted(own.steps, "step")} and ${whole(own.other_steps)}.`
@@ -98,11 +98,11 @@ function ablationPanel({ ablation, gate }) {
   return [title, about, (width) => chart(width, 130, axis, { low: 1.5, high: -0.5 }, marks)];
 }
 
-const lifeOf = (unit) => chosen.lane.half_life[unit] ?? Infinity;
-const statusOf = (unit) => ["dead", "frozen"].find((status) => chosen.lane[status].includes(unit)) ?? "";
+const lifeOf = (unit) => chosen.sublayer.half_life[unit] ?? Infinity;
+const statusOf = (unit) => ["dead", "frozen"].find((status) => chosen.sublayer[status].includes(unit)) ?? "";
 
 function unitDots(place, describe) {
-  const units = range(chosen.lane.units).sort((a, b) => (a === chosen.unit) - (b === chosen.unit));
+  const units = range(chosen.sublayer.units).sort((a, b) => (a === chosen.unit) - (b === chosen.unit));
   return units.map((unit) => {
     const picked = unit === chosen.unit, size = { r: picked ? 5 : 3.5, "fill-opacity": picked ? 1 : 0.6 };
     const colour = picked ? ACCENT : statusOf(unit) ? GREY : CALM;
@@ -111,30 +111,30 @@ function unitDots(place, describe) {
 }
 
 function drawUnits() {
-  const { lane } = chosen, gates = Object.keys(lane.gates).filter(isGate);
-  const saturating = gates.length ? gates : ["state"].filter((plane) => "low" in lane.gates[plane]);
+  const { sublayer } = chosen, gates = Object.keys(sublayer.gates).filter(isGate);
+  const saturating = gates.length ? gates : ["state"].filter((plane) => "low" in sublayer.gates[plane]);
   byId("units-about").textContent =
-    `Dead, always at 0: ${whole(lane.dead.length)} of ${whole(lane.units)}. ` +
-    `Frozen at another value: ${whole(lane.frozen.length)}. A dot is a unit; click it to pick it.`;
-  setPanels("unit-panels", [lane.half_life && lifePanel(), ...saturating.map(saturationPanel)]);
+    `Dead, always at 0: ${whole(sublayer.dead.length)} of ${whole(sublayer.units)}. ` +
+    `Frozen at another value: ${whole(sublayer.frozen.length)}. A dot is a unit; click it to pick it.`;
+  setPanels("unit-panels", [sublayer.half_life && lifePanel(), ...saturating.map(saturationPanel)]);
   drawTable(saturating);
 }
 
 function lifePanel() {
-  const { lane } = chosen, ranks = [];
-  range(lane.units).sort((a, b) => lifeOf(a) - lifeOf(b) || 0).forEach((unit, rank) => (ranks[unit] = rank));
-  const [low, high] = extent(lane.half_life.map(Math.log10));
-  const x = { ...linear(0, lane.units - 1, "units, from the shortest memory"), least: 1 };
+  const { sublayer } = chosen, ranks = [];
+  range(sublayer.units).sort((a, b) => lifeOf(a) - lifeOf(b) || 0).forEach((unit, rank) => (ranks[unit] = rank));
+  const [low, high] = extent(sublayer.half_life.map(Math.log10));
+  const x = { ...linear(0, sublayer.units - 1, "units, from the shortest memory"), least: 1 };
   const y = powers(Math.floor(low), Math.floor(high) + 1, "steps");
   const marks = (toX, toY) => unitDots(
     (unit) => [toX(ranks[unit]), toY(Math.log10(lifeOf(unit)))],
     (unit) => [`half-life: ${number(lifeOf(unit))} steps`]);
-  const about = `The steps until half is gone, at the mean ${keepGate(lane)} gate.`;
+  const about = `The steps until half is gone, at the mean ${keepGate(sublayer)} gate.`;
   return ["Memory half-life", about, (width) => chart(width, 220, x, y, marks)];
 }
 
 function saturationPanel(plane) {
-  const { low, high } = chosen.lane.gates[plane].by_unit, below = isGate(plane) ? "below 0.1" : "below -0.9";
+  const { low, high } = chosen.sublayer.gates[plane].by_unit, below = isGate(plane) ? "below 0.1" : "below -0.9";
   const marks = (x, y) => [
     shape("line", { x1: x(0), y1: y(1), x2: x(1), y2: y(0), stroke: GREY, "stroke-dasharray": "3 4" }),
     ...unitDots(
@@ -149,12 +149,12 @@ function saturationPanel(plane) {
 let sorting = { title: "Unit", sign: 1 };
 
 function drawTable(saturating) {
-  const { lane } = chosen, stat = (plane, key) => (unit) => lane.gates[plane].by_unit[key][unit];
-  const memory = widthOf(lane, "state") === lane.units ? "state" : "cell";
+  const { sublayer } = chosen, stat = (plane, key) => (unit) => sublayer.gates[plane].by_unit[key][unit];
+  const memory = widthOf(sublayer, "state") === sublayer.units ? "state" : "cell";
   const columns = [
     ["Unit", (unit) => unit, String],
     ["Status", (unit) => statusOf(unit).length, (_, unit) => statusOf(unit) || "changes"],
-    ...(lane.half_life ? [["Half-life", lifeOf, (life) => number(life)]] : []),
+    ...(sublayer.half_life ? [["Half-life", lifeOf, (life) => number(life)]] : []),
     ...saturating.flatMap((plane) => [
       ...(isGate(plane) ? [[`Mean ${plane}`, stat(plane, "mean"), fixed]] : []),
       [`${capital(plane)} saturated`, (unit) => stat(plane, "low")(unit) + stat(plane, "high")(unit), percent],
@@ -162,7 +162,7 @@ function drawTable(saturating) {
     ...["mean", "min", "max"].map((key) => [`${capital(key)} ${memory}`, stat(memory, key), fixed]),
   ];
   const [, sorted] = columns.find(([title]) => title === sorting.title) ?? columns[0];
-  const units = range(lane.units).sort((a, b) => sorting.sign * (sorted(a) - sorted(b)) || 0);
+  const units = range(sublayer.units).sort((a, b) => sorting.sign * (sorted(a) - sorted(b)) || 0);
   const heads = columns.map(([title]) => {
     const current = title === sorting.title;
     const click = () => {
@@ -179,10 +179,10 @@ function drawTable(saturating) {
 }
 
 function drawGradient() {
-  const { lane } = chosen, flow = lane.gradient, measured = flow?.sequences.length ?? 0;
+  const { sublayer } = chosen, flow = sublayer.gradient, measured = flow?.sequences.length ?? 0;
   byId("gradient").hidden = measured < 2;
   if (measured < 2) return;
-  const memory = lane.kind === "lstm" ? "cell" : "state";
+  const memory = "cell" in sublayer.gates ? "cell" : "state";
   byId("gradient-about").textContent =
     `How much of the gradient of this layer's last output reaches the ${memory} at each earlier step. ` +
     "Where little arrives, training can hardly learn from that step.";
@@ -210,8 +210,8 @@ function drawGradient() {
     ];
   };
   const title = flow.sequences[0] > 1 ? `The median of ${flow.sequences[0]} sequences` : "One sequence";
-  const about = keepGate(lane)
-    ? `The direct path is the product of the ${keepGate(lane)} gates. The other paths go through the weights, and may add to it or cancel it.`
+  const about = keepGate(sublayer)
+    ? `The direct path is the product of the ${keepGate(sublayer)} gates. The other paths go through the weights, and may add to it or cancel it.`
     : "A plain RNN has no direct path: all of it goes through the weights.";
   const legend = curves.map(([name, colour]) => lineLegend(colour, name));
   setPanels("gradient-panels", [[title, about, (width) => chart(width, 240, x, y, marks), legend]]);

@@ -1,18 +1,18 @@
 // The controls, and what each of them draws again.
 
-function pickLane(lane, condition = chosen.condition) {
-  const before = chosen.lane, examples = lane.stack.examples, row = chosen.example?.row;
-  chosen.lane = lane;
-  const layers = [...new Set(LANES.map((other) => other.layer))];
-  setOptions("layer", layers.map((name) => [name, name]), lane.layer);
-  setOptions("direction", LANES.filter((other) => other.layer === lane.layer).map(({ direction }) => [direction, direction]), lane.direction);
-  setOptions("condition", lane.contrasts.map((own) => [own.condition, own.condition]), condition);
-  byId("unit").max = lane.units - 1;
+function pickSublayer(sublayer, condition = chosen.condition) {
+  const before = chosen.sublayer, examples = sublayer.stack.examples, row = chosen.example?.row;
+  chosen.sublayer = sublayer;
+  const layers = [...new Set(SUBLAYERS.map((other) => other.layer))];
+  setOptions("layer", layers.map((name) => [name, name]), sublayer.layer);
+  setOptions("direction", SUBLAYERS.filter((other) => other.layer === sublayer.layer).map(({ direction }) => [direction, direction]), sublayer.direction);
+  setOptions("condition", sublayer.contrasts.map((own) => [own.condition, own.condition]), condition);
+  byId("unit").max = sublayer.units - 1;
   byId("about").textContent =
-    `${lane.kind.toUpperCase()} · ${counted(lane.units, "unit")} · ${counted(lane.steps, "step")} in ${counted(lane.sequences, "sequence")}`;
-  chosen.rows = [0, lane.units];
-  chosen.unit = lane.half_life ? range(lane.units).reduce((a, b) => (!statusOf(b) && (statusOf(a) || lifeOf(b) > lifeOf(a)) ? b : a)) : 0;
-  if (before?.stack !== lane.stack) {
+    `${sublayer.kind.toUpperCase()} · ${counted(sublayer.units, "unit")} · ${counted(sublayer.steps, "step")} in ${counted(sublayer.sequences, "sequence")}`;
+  chosen.rows = [0, sublayer.units];
+  chosen.unit = sublayer.half_life ? range(sublayer.units).reduce((a, b) => (!statusOf(b) && (statusOf(a) || lifeOf(b) > lifeOf(a)) ? b : a)) : 0;
+  if (before?.stack !== sublayer.stack) {
     const preview = ({ tokens }) => (tokens ? ` · ${tokens.slice(0, 8).join(" ")}` : "");
     setOptions("example", examples.map((own, index) => [index, exampleName(own) + preview(own)]));
     setExample(examples.find((own) => own.row === row) ?? examples[0]);
@@ -23,21 +23,21 @@ function pickLane(lane, condition = chosen.condition) {
 function setExample(example) {
   chosen.example = example;
   chosen.steps = [0, timesOf(example).length];
-  byId("example").value = chosen.lane.stack.examples.indexOf(example);
+  byId("example").value = chosen.sublayer.stack.examples.indexOf(example);
 }
 
 function showCondition() {
   const holds = (example) => chosen.condition in example.conditions && unpacked(example.conditions, chosen.condition).some(Boolean);
-  if (!holds(chosen.example)) setExample(chosen.lane.stack.examples.find(holds) ?? chosen.example);
+  if (!holds(chosen.example)) setExample(chosen.sublayer.stack.examples.find(holds) ?? chosen.example);
   buildTracks();
 }
 
 function pickCondition() {
   chosen.condition = byId("condition").value;
-  const { lane } = chosen, own = contrastOf(lane);
-  const planes = Object.keys(lane.gates).filter((plane) => widthOf(lane, plane) === lane.units);
+  const { sublayer } = chosen, own = contrastOf(sublayer);
+  const planes = Object.keys(sublayer.gates).filter((plane) => widthOf(sublayer, plane) === sublayer.units);
   setOptions("contrast-plane", planes.map((plane) => [plane, planeName(plane)]), own?.gate);
-  const orders = ["number", lane.half_life && "half-life", own && "contrast"].filter(Boolean);
+  const orders = ["number", sublayer.half_life && "half-life", own && "contrast"].filter(Boolean);
   setOptions("order", orders.map((order) => [order, order]), byId("order").value);
   setOrder();
   pickUnit(own ? own.ranked[0] : chosen.unit);
@@ -45,12 +45,12 @@ function pickCondition() {
 
 function setOrder() {
   const order = byId("order").value;
-  unitOrder = order === "contrast" ? contrastOf(chosen.lane).ranked : range(chosen.lane.units);
+  unitOrder = order === "contrast" ? contrastOf(chosen.sublayer).ranked : range(chosen.sublayer.units);
   if (order === "half-life") unitOrder.sort((a, b) => lifeOf(b) - lifeOf(a) || 0);
 }
 
 function pickUnit(unit) {
-  chosen.unit = byId("unit").value = clamp(Math.round(unit) || 0, 0, chosen.lane.units - 1);
+  chosen.unit = byId("unit").value = clamp(Math.round(unit) || 0, 0, chosen.sublayer.units - 1);
   drawAll();
 }
 
@@ -59,20 +59,20 @@ function drawAll() {
   for (const draw of [buildTracks, drawText, drawContrast, drawUnits, drawGradient]) draw();
 }
 
-function pickChosenLane() {
-  const own = LANES.filter((lane) => lane.layer === byId("layer").value);
-  pickLane(own.find((lane) => lane.direction === byId("direction").value) ?? own[0]);
+function pickChosenSublayer() {
+  const own = SUBLAYERS.filter((sublayer) => sublayer.layer === byId("layer").value);
+  pickSublayer(own.find((sublayer) => sublayer.direction === byId("direction").value) ?? own[0]);
 }
 
 function showFinding({ layer, condition }) {
-  pickLane(LANES[layer], condition);
+  pickSublayer(SUBLAYERS[layer], condition);
   if (condition) showCondition();
 }
 
 const CHANGES = {
-  layer: [pickChosenLane],
-  direction: [pickChosenLane],
-  example: [() => setExample(chosen.lane.stack.examples[byId("example").value]), buildTracks],
+  layer: [pickChosenSublayer],
+  direction: [pickChosenSublayer],
+  example: [() => setExample(chosen.sublayer.stack.examples[byId("example").value]), buildTracks],
   unit: [() => pickUnit(byId("unit").valueAsNumber)],
   order: [setOrder, drawTracks],
   condition: [pickCondition, showCondition],

@@ -7,7 +7,7 @@ let tracks = [];
 let unitOrder = [];
 
 function buildTracks() {
-  const planes = Object.keys(chosen.lane.gates);
+  const planes = Object.keys(chosen.sublayer.gates);
   tracks = [...inputTracks(), ...planes.map(heatTrack), unitTrack(planes), gradientTrack(), axisTrack()];
   tracks = tracks.filter(Boolean);
   byId("tracks").replaceChildren(...tracks.map(mounted));
@@ -93,7 +93,7 @@ function backdrop(context, frame, low, high) {
 }
 
 function inputTracks() {
-  const { example, lane } = chosen, names = lane.stack.signals, found = [];
+  const { example, sublayer } = chosen, names = sublayer.stack.signals, found = [];
   if (example.tokens) found.push(wordTrack("tokens", "Input", example.tokens));
   if (example.labels) found.push(wordTrack("labels", "Label", example.labels));
   if (example.signals) {
@@ -171,7 +171,7 @@ function conditionTrack() {
 }
 
 function heatTrack(plane) {
-  const { lane, example } = chosen, width = widthOf(lane, plane), own = width === lane.units;
+  const { sublayer, example } = chosen, width = widthOf(sublayer, plane), own = width === sublayer.units;
   const rows = () => (own ? unitOrder.slice(...chosen.rows) : range(width)); // not own: a projection
   const unitAt = (down) => rows()[Math.floor(down * rows().length)];
   const draw = (context, frame) => {
@@ -184,7 +184,7 @@ function heatTrack(plane) {
     if (picked >= 0) label(context, `${chosen.unit} ▸`, GUTTER - 1, y(picked), "right", ACCENT);
   };
   const read = (column, down) => {
-    const unit = unitAt(down), alike = Object.keys(lane.gates).filter((other) => widthOf(lane, other) === width);
+    const unit = unitAt(down), alike = Object.keys(sublayer.gates).filter((other) => widthOf(sublayer, other) === width);
     const value = (other) => readable(other, codesOf(example, other)[column * width + unit]);
     return [`${own ? "Unit" : "Output"} ${unit}`, ...alike.map((other) => `${planeName(other)}: ${value(other)}`)];
   };
@@ -192,7 +192,7 @@ function heatTrack(plane) {
     name: plane,
     title: capital(planeName(plane)),
     side: [element("p", {}, MEANINGS[plane]), planeLegend(plane)],
-    height: lane.kind === "rnn" ? 192 : clamp(3 * width, 72, 128),
+    height: Object.keys(sublayer.gates).length === 1 ? 192 : clamp(3 * width, 72, 128),
     draw,
     read,
     unitAt: own ? unitAt : null,
@@ -200,8 +200,8 @@ function heatTrack(plane) {
 }
 
 function unitTrack(planes) {
-  const { lane, example, unit } = chosen, own = planes.filter((plane) => widthOf(lane, plane) === lane.units);
-  const code = (plane, column) => codesOf(example, plane)[column * lane.units + unit];
+  const { sublayer, example, unit } = chosen, own = planes.filter((plane) => widthOf(sublayer, plane) === sublayer.units);
+  const code = (plane, column) => codesOf(example, plane)[column * sublayer.units + unit];
   const at = (plane) => (column) => valueOf(plane, code(plane, column));
   const colour = (plane) => (plane === "state" ? INK : SERIES[own.indexOf(plane)]);
   const draw = (context, frame) => {
@@ -224,7 +224,7 @@ const PATHS = { total: ["all paths", CALM], direct: ["direct path", ACCENT] };
 const FAINTEST = -12; // the lowest power of ten on a gradient's axis
 
 function gradientTrack() {
-  const own = chosen.example.lanes[chosen.lane.place];
+  const own = chosen.example.sublayers[chosen.sublayer.place];
   const curves = Object.keys(PATHS).filter((key) => own[key]).map((key) => [...PATHS[key], unpacked(own, key, Float32Array)]);
   if (!curves.some(([, , logs]) => logs.some(Number.isFinite))) return null;
   const [least, most] = extent(curves.flatMap(([, , logs]) => extent(logs)));
@@ -255,7 +255,7 @@ function axisTrack() {
       last = column;
     }
   };
-  const order = chosen.lane.direction === "forward" ? "left to right" : "right to left";
+  const order = chosen.sublayer.direction === "forward" ? "left to right" : "right to left";
   return { name: "axis", side: element("p", {}, `Steps, read ${order}`), height: 16, draw };
 }
 
@@ -285,7 +285,7 @@ function panBy(share) {
 }
 
 function zoomAll() {
-  chosen.rows = [0, chosen.lane.units];
+  chosen.rows = [0, chosen.sublayer.units];
   zoomTo(0, timesOf(chosen.example).length);
 }
 

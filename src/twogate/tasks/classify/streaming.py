@@ -19,7 +19,7 @@ from twogate.tasks.classify.signals import Signals
 MOST_OPEN = 1_000  # sequences whose states are kept
 
 
-class LiveSequences:
+class SequenceStreams:
     """Answers a row as `predict` would if its sequence ended there. Each id has its own state."""
 
     def __init__(self, chain: Chain, signals: Signals, header: Row) -> None:

@@ -1,4 +1,4 @@
-"""The subjects of a whole network, from the inputs that its recurrent nodes really get."""
+"""The stacks of a whole network, from the inputs that its recurrent nodes really get."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -14,8 +14,8 @@ from twogate.errors import InputError
 from twogate.formats.watching import Sample, Watched
 from twogate.lab.inspection.calls import joined
 from twogate.lab.inspection.inputs import Annotations
-from twogate.lab.inspection.sources import MOST_UNIT_STEPS, Gathered
-from twogate.lab.inspection.subjects import Altered, Subject
+from twogate.lab.inspection.sources import MOST_UNIT_STEPS, TracedModel
+from twogate.lab.inspection.stacks import AblatedLayer, TracedStack
 
 _ABLATION_CALLS, _ABLATION_STEPS = 100, 4096
 
@@ -35,8 +35,8 @@ class _NodeRerun:
     def _sample(self) -> Sample:
         return self.model.sample(_ABLATION_CALLS, _ABLATION_STEPS / self.node_steps)
 
-    def output(self, steps: Array, altered: Altered | None) -> Array:
-        change = altered and (self.node, altered.layer, altered.factor, altered.offset)
+    def output(self, steps: Array, ablated: AblatedLayer | None) -> Array:
+        change = ablated and (self.node, ablated.layer, ablated.factor, ablated.offset)
         outputs = self.model.outputs(self._sample, change)
         steps = steps[tuple(slice(self._sample.cut.get(size)) for size in steps.shape)]
         steps = steps if steps.any() else ~steps
@@ -51,9 +51,9 @@ class _NodeRerun:
 
 def of_network(
     model: Watched, known: Collection[str], lengths: ArrayLike | None, annotations: Annotations
-) -> Gathered:
+) -> TracedModel:
     """`known` are the names of the recurrent nodes that its file has, whether they run or not."""
-    found = Gathered()
+    found = TracedModel()
     traces: dict[str, list[Trace]] = {}
     owners: dict[str, list[int]] = {}  # the model's call for each trace; a loop makes several
     unit_steps = 0
@@ -86,7 +86,7 @@ def of_network(
             trace = _within(trace, lengths, name)
         inputs = annotations.fit(trace._origin.x, trace.mask, numbers if model.streams else None)
         rerun = _NodeRerun(model, name, trace.mask.size, f"the output “{model.main_output}”")
-        found.subjects.append(Subject(name, trace, inputs, rerun))
+        found.stacks.append(TracedStack(name, trace, inputs, rerun))
     return found
 
 

@@ -16,7 +16,7 @@ from twogate.errors import InputError
 from twogate.tasks.forecast.settings import Settings
 
 
-class LiveForecast:
+class ForecastStream:
     """Encodes each new row as `predict` would encode it at the end of the table.
 
     `run` feeds steps (time, features) to the network and gives its latest output, or refuses them.

@@ -18,7 +18,7 @@ from twogate.lab.inspection.inputs import Inputs
 GATES = {gate for spec in SPECS.values() for gate in spec.gates} - {"candidate"}
 
 
-class Altered(NamedTuple):
+class AblatedLayer(NamedTuple):
     """A stand-in for one layer of a stack, whose outputs then become y * factor + offset."""
 
     depth: int
@@ -41,12 +41,12 @@ class Rerun(Protocol):
     def ends_at(self, depth: int) -> bool:
         """Whether the output is that of this layer of the stack itself."""
 
-    def output(self, steps: Array, altered: Altered | None) -> Array:
+    def output(self, steps: Array, ablated: AblatedLayer | None) -> Array:
         """A sample of the real outputs (n, features), at `steps` (batch, time) where it can be."""
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class TracedStack:
     """One recurrent stack. The trace has a batch axis, and its time is that of the inputs."""
 
     name: str
@@ -56,58 +56,58 @@ class Subject:
     flipped: bool = False  # whether the model reverses time before it
 
     @cached_property
-    def lanes(self) -> list["Lane"]:
-        return [Lane(self, index) for index in range(len(self.trace["state"]))]
+    def sublayers(self) -> list["Sublayer"]:
+        return [Sublayer(self, index) for index in range(len(self.trace["state"]))]
 
 
 @dataclass(frozen=True, eq=False)
-class Lane:
-    """One direction of one layer."""
+class Sublayer:
+    """One direction of one layer: a bidirectional layer has two."""
 
-    subject: Subject
+    stack: TracedStack
     index: int  # on the trace's first axis
 
     @property
     def place(self) -> tuple[int, int]:
         """Its depth in the stack, and its direction."""
-        return divmod(self.index, self.subject.trace._origin.directions)
+        return divmod(self.index, self.stack.trace._origin.directions)
 
     @property
     def cell(self) -> Cell:
-        return self.subject.trace._cell
+        return self.stack.trace._cell
 
     @property
     def mask(self) -> Array:
-        return self.subject.trace.mask
+        return self.stack.trace.mask
 
     @cached_property
     def planes(self) -> dict[str, Array]:
         """Each (batch, time, units). A plain RNN's candidate is its state, and is left out."""
-        trace = self.subject.trace
+        trace = self.stack.trace
         names = list(trace) if self.cell.spec.keep_gate else ["state"]
         return {name: trace[name][self.index] for name in names}
 
     @property
     def units(self) -> int:
-        return int(self.subject.trace["candidate"].shape[-1])
+        return int(self.stack.trace["candidate"].shape[-1])
 
     @property
     def weights(self) -> Weights | None:
-        stack, (depth, direction) = self.subject.trace._origin.weights, self.place
+        stack, (depth, direction) = self.stack.trace._origin.weights, self.place
         return None if stack is None else stack[depth][direction]
 
     @property
     def backward(self) -> bool:
-        return (self.place[1] == 1 or self.cell.reverse) != self.subject.flipped
+        return (self.place[1] == 1 or self.cell.reverse) != self.stack.flipped
 
     @property
     def _depth_names(self) -> list[str]:
-        stacked = len(self.subject.lanes) > self.subject.trace._origin.directions
+        stacked = len(self.stack.sublayers) > self.stack.trace._origin.directions
         return [f"layer {self.place[0]}"] if stacked else []
 
     @property
     def layer_name(self) -> str:
-        return ", ".join([self.subject.name, *self._depth_names])
+        return ", ".join([self.stack.name, *self._depth_names])
 
     @property
     def direction(self) -> str:
@@ -115,8 +115,8 @@ class Lane:
 
     @property
     def name(self) -> str:
-        parts = self._depth_names + [self.direction] * (self.subject.trace._origin.directions - 1)
-        return f"{self.subject.name} ({', '.join(parts)})" if parts else self.subject.name
+        parts = self._depth_names + [self.direction] * (self.stack.trace._origin.directions - 1)
+        return f"{self.stack.name} ({', '.join(parts)})" if parts else self.stack.name
 
 
 def significant(values: Array) -> list[float]:
