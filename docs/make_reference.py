@@ -13,6 +13,7 @@ import twogate
 import twogate.errors
 import twogate.torch
 from twogate.api.identify import Identification
+from twogate.api.quantize_report import QuantizeReport
 from twogate.cli.app import build_app
 from twogate.core.chain_stream import ChainStream
 from twogate.core.stream import LayerStream
@@ -41,6 +42,7 @@ RESULTS = {
     ChainStream: ["step", "process", "state", "reset"],
     GraphStream: ["step", "process", "state", "reset"],
     Report: ["lines", "to_json"],
+    QuantizeReport: ["lines", "to_json"],
     Identification: ["layer", "to_json"],
     Inspection: ["findings", "to_json", "to_html", "save"],
 }

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from twogate.api.identify import identify
     from twogate.api.inspection import inspect
     from twogate.api.models import load, read_layers, save
+    from twogate.api.quantize import quantize
     from twogate.api.racing import race
     from twogate.api.training import train
     from twogate.core.stages import Stage
@@ -42,6 +43,7 @@ __all__ = [
     "identify",
     "inspect",
     "load",
+    "quantize",
     "race",
     "read_layers",
     "save",
@@ -59,6 +61,7 @@ _LAZY = {
     "api.inspection": ["inspect"],
     "api.frameworks": ["from_flax", "from_keras", "from_torch", "to_flax", "to_keras", "to_torch"],
     "api.models": ["load", "read_layers", "save"],
+    "api.quantize": ["quantize"],
     "api.racing": ["race"],
     "api.training": ["train"],
     "graph.model": ["Graph"],

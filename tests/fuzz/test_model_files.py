@@ -70,6 +70,12 @@ def test_files_that_we_write(fuzz, name, suffix, tmp_path):
     fuzz(path, damages_for(path), read_and_run, load_and_run)
 
 
+@pytest.mark.parametrize("precision", ["int8", "bfloat16"])
+def test_quantized_chains(fuzz, precision, tmp_path):
+    tg.save(tg.quantize(CHAINS["text"], precision), path := tmp_path / "model.safetensors")
+    fuzz(path, damages_for(path), read_and_run, load_and_run)
+
+
 @pytest.mark.parametrize("suffix", [".safetensors", ".onnx"])
 def test_graphs(fuzz, suffix, tmp_path):
     def stream(path):

@@ -52,6 +52,7 @@ def _objects():
         "inspection": tg.inspect(gru, x),
     }.items()
     yield from {"identification": found, "match": found.closest}.items()
+    yield "quantize's report", tg.quantize(gru, "int8", report=True)[1]
     yield "Carry", twogate.torch.Carry(torch.nn.GRU(2, 3))
     graph = tg.load(FOLDER / "version_2" / "graph_denoiser.safetensors")
     yield from {"Graph": graph, "graph's stream": graph.stream()}.items()

@@ -7,12 +7,15 @@ from typing import Any
 
 from twogate._files import StrPath
 from twogate.api import models
+from twogate.api.quantize import checked_precision, precision_of, quantized
+from twogate.api.rounding_cost import sample_and_data
 from twogate.api.whole import Constants, Shapes, States, whole
 from twogate.core.layers import cell_of
 from twogate.errors import ConversionError, InputError
 from twogate.formats import native
 from twogate.formats.contents import LOGGER, Found, Settings
-from twogate.formats.report import Noted, Report
+from twogate.formats.report import Noted, Quantized, Report
+from twogate.formats.targets import target_of
 from twogate.graph.model import Graph
 
 
@@ -27,10 +30,13 @@ def convert(
     shapes: Shapes = None,
     constants: Constants = None,
     states: States = None,
+    quantize: str | None = None,
     **options: Any,
 ) -> Report:
     """Load a model and save it with `options`. Notes go into the report instead of the log."""
     notes: list[str] = []
+    if quantize is not None:
+        _check_quantize(quantize, destination, options)
 
     def divert(record: logging.LogRecord) -> bool:
         notes.append(record.getMessage())
@@ -44,9 +50,32 @@ def convert(
         model = models.loaded(source, contents, layer, shapes, constants, states)
         if Path(destination).exists() and Path(destination).samefile(source):
             raise InputError(f"{destination} is the source itself. Choose another name.")
-        return Noted(models.save(model, destination, check=check, **options), notes)
+        if quantize is None:
+            return Noted(models.save(model, destination, check=check, **options), notes)
+        given = (options.pop(name, None) for name in ("sample", "data"))
+        sample, data = sample_and_data(model, *given)
+        model, loss = quantized(model, quantize, sample, data)
+        if target_of(destination) == "C":
+            options["sample"] = sample  # for its check
+        saved = models.save(model, destination, check=check, **options)
+        return Noted(Quantized(saved, loss), notes)
     finally:
         LOGGER.removeFilter(divert)
+
+
+def _check_quantize(precision: str, destination: StrPath, options: Mapping[str, Any]) -> None:
+    """Refuse at once what would fail only after the loss has been measured."""
+    checked_precision(precision)
+    if options.get("int8"):
+        raise InputError(
+            "Choose --quantize or --int8. --quantize int8 rounds the weights and the products' "
+            "inputs, for speed; --int8 rounds only the weights of a C export."
+        )
+    if (target := target_of(destination)) not in ("twogate", "C") and precision != "float16":
+        raise ConversionError(
+            f"{target} would not round each product's input to {precision}, so it would give other "
+            "numbers. Write .safetensors or .c, or leave out --quantize."
+        )
 
 
 def describe(
@@ -69,9 +98,14 @@ def describe(
     except ConversionError as error:
         if not contents.layers:
             raise models.not_whole(path, contents, str(error)) from error
-        return found | {"model": None, "obstacle": str(error).rstrip("."), "notes": []}
+        return found | {
+            "model": None,
+            "obstacle": str(error).rstrip("."),
+            "notes": [],
+            "precision": None,
+        }
     text = f"a trained {model.task} model" if isinstance(model, native.StoredTask) else repr(model)
-    found |= {"model": text, "obstacle": None, "notes": notes}
+    found |= {"model": text, "obstacle": None, "notes": notes, "precision": precision_of(model)}
     if isinstance(model, Graph):
         found |= {"inputs": model.inputs, "outputs": model.outputs, "states": model.states}
         found["notes"] = model._notes(with_states=False) + model._size_notes()

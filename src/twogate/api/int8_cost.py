@@ -1,26 +1,21 @@
 """Measuring what 8-bit weights cost a model."""
 
-import logging
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from twogate.api.rounding_cost import MOST_EXAMPLES, changes, task_metrics, without_notes
 from twogate.core.arrays import Array
 from twogate.formats.c import trials
-from twogate.formats.c.precision import as_int8, checksum
+from twogate.formats.c.precision import as_int8
 from twogate.formats.c.report import Int8
 from twogate.formats.c.source import Source
 from twogate.formats.c.subjects import ChainSubject, Subject
 from twogate.tasks.base import ChainModel, Examples
+from twogate.tasks.precision import record_of
 
 if TYPE_CHECKING:
     from twogate.data import tables
-
-_METRICS = ("accuracy", "rmse", "mae")
-_MOST_EXAMPLES = 1_000
 
 
 def int8_cost(
@@ -33,16 +28,14 @@ def int8_cost(
     """Compare the rounded subject of `source` with `exact`, on the most real inputs at hand."""
     metrics, metrics_on = None, None
     examples: dict[str, Examples] = {}
-    if task:
-        rounded = as_int8(task.chain)
-        if data is not None:
-            before = _scores(task, data)
-            with _without_notes():
-                after = _scores(task._with_chain(rounded), data)
-                examples = task._examples(data, most=_MOST_EXAMPLES) if sample is None else {}
-            metrics, metrics_on = _changes(before, after), "data"
-        elif (record := task.report.get("int8")) and record["checksum"] == checksum(rounded):
-            metrics, metrics_on = _changes(record["float32"], record["int8"]), "training"
+    if task and data is not None:
+        before = task_metrics(task, data)
+        with without_notes():
+            after = task_metrics(task._with_each_chain(as_int8), data)
+            examples = task._examples(data, most=MOST_EXAMPLES) if sample is None else {}
+        metrics, metrics_on = changes(before, after, "int8"), "data"
+    elif task and "int8" in (record := record_of(task)):
+        metrics, metrics_on = changes(record["float32"], record["int8"], "int8"), "training"
 
     inputs = "data" if examples else "random" if sample is None else "sample"
     runs, kept = _runs(exact, sample, examples.get("network"))
@@ -80,32 +73,6 @@ def _runs(
             return [{"x": row} for row in x], every
         return [{"x": row[:n]} for row, n in zip(x, lengths, strict=True)], slice(-1, None)
     return [next(subject.noise()) if sample is None else subject.sample(sample)], every
-
-
-def _scores(task: ChainModel, data: "tables.Source") -> dict[str, Any]:
-    with warnings.catch_warnings():
-        # Rows seen in training flatter both models alike, and only the change is asked for.
-        warnings.filterwarnings("ignore", "The model has already seen")
-        return task.evaluate(data)
-
-
-@contextmanager
-def _without_notes() -> Iterator[None]:
-    """For reading a table again, whose notes the user has had."""
-    logger = logging.getLogger("twogate")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled
-
-
-def _changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, dict[str, float]]:
-    return {
-        name: {"float32": before[name], "int8": after[name], "change": after[name] - before[name]}
-        for name in _METRICS
-        if name in before
-    }
 
 
 def _rms(values: Array) -> float:

@@ -175,8 +175,7 @@ def write(network: rewrites.Network, api: str, float32: bool) -> Any:
     """An nnx module, or a linen module and its variables."""
     if api not in ("linen", "nnx"):
         raise InputError(f"api must be 'linen' or 'nnx', got {api!r}.")
-    rewrites.check_classic(network, "Flax")
-    chain = rewrites.as_chain(network)
+    chain = rewrites.as_chain(rewrites.portable(network, "Flax"))
     writer = _Writer(api, np.dtype(np.float32) if float32 else chain.dtype)
     parts = [writer.part(stage) for stage in rewrites.unstacked(chain.stages)]
     if writer.dtype == np.float32 and not float32:

@@ -15,13 +15,17 @@ from twogate.core.arrays import Array, positive
 from twogate.core.branches import Sum
 from twogate.core.cell import DESCRIPTION_KEY, Cell
 from twogate.core.chain import Chain
-from twogate.core.layers import build_layer, cell_of
+from twogate.core.layers import build_layer, cell_of, weights_of
+from twogate.core.narrow import NarrowMatrix
+from twogate.core.precision import precision_of
 from twogate.core.recurrent import Recurrent
 from twogate.core.stages import STAGE_CLASSES, Stage
 from twogate.core.time_stages import Recurrence
+from twogate.core.weights import named_arrays
 from twogate.errors import FileError
+from twogate.formats import native_narrow
 
-FORMAT_VERSION = 2  # the newest, for graphs and for cells that are not classic
+FORMAT_VERSION = 2  # the newest, for graphs, narrow matrices and cells that are not classic
 METADATA_KEY = "twogate"
 
 Json = dict[str, Any]
@@ -61,7 +65,7 @@ def from_bytes(content: bytes) -> Stored:
 
 def describe(model: Stored) -> tuple[str, Tensors]:
     """The model as JSON and named arrays."""
-    tensors: Tensors = {}
+    tensors: dict[str, Any] = {}
     description: Json = {"format_version": version_of(model)}
     if isinstance(model, Recurrent):
         description |= {"type": "layer", "cell": _store_layer(model, "", tensors)}
@@ -74,21 +78,24 @@ def describe(model: Stored) -> tuple[str, Tensors]:
         }
         description |= {"type": "task", "task": model.task, "chains": chains}
         description["settings"] = model.settings
-    return json.dumps(description, allow_nan=False), tensors
+    return json.dumps(description, allow_nan=False), native_narrow.to_tensors(tensors)
 
 
 def version_of(model: Stored) -> int:
     """The oldest that can hold the model."""
-    return 1 if all(cell_of(layer).is_classic for layer in named_layers(model).values()) else 2
+    classic = all(cell_of(layer).is_classic for layer in named_layers(model).values())
+    return 1 if classic and not any(map(precision_of, chains_of(model).values())) else 2
+
+
+def chains_of(model: Stored) -> dict[str, Chain]:
+    if isinstance(model, StoredTask):
+        return model.chains
+    return {"network": model if isinstance(model, Chain) else Chain([model])}
 
 
 def named_layers(model: Stored) -> dict[str, Recurrent]:
     """Its recurrent layers, named gru, gru_1, lstm and so on."""
-    if isinstance(model, Recurrent):
-        layers = [model]
-    else:
-        chains = [model] if isinstance(model, Chain) else model.chains.values()
-        layers = [layer for chain in chains for layer in chain.layers]
+    layers = [layer for chain in chains_of(model).values() for layer in chain.layers]
     kinds = [cell_of(layer).kind for layer in layers]
     counts = [kinds[:index].count(kind) for index, kind in enumerate(kinds)]
     names = [f"{kind}_{n}" if n else kind for kind, n in zip(kinds, counts, strict=True)]
@@ -135,16 +142,17 @@ def read_with(path: StrPath, build: Callable[[Json, Tensors], _Read]) -> _Read:
     return model
 
 
-def _store_layer(layer: Recurrent, prefix: str, tensors: Tensors) -> Json:
-    # The tensors are exactly the state dict, so other tools can load them as one.
-    tensors.update({prefix + name: array for name, array in layer.state_dict().items()})
+def _store_layer(layer: Recurrent, prefix: str, tensors: dict[str, Any]) -> Json:
+    # Unless narrow, the tensors are exactly the state dict, so other tools can load them as one.
+    named = layer._described(named_arrays(weights_of(layer)))
+    tensors.update({prefix + name: array for name, array in named.items()})
     settings = asdict(cell_of(layer))
     if cell_of(layer).is_classic:
         del settings["layer_norm"]  # which version 1 lacks
     return settings
 
 
-def _store_stages(stages: Sequence[Stage], prefix: str, tensors: Tensors) -> list[Json]:
+def _store_stages(stages: Sequence[Stage], prefix: str, tensors: dict[str, Any]) -> list[Json]:
     stored = []
     for index, stage in enumerate(stages):
         path = f"{prefix}{index}."
@@ -159,7 +167,7 @@ def _store_stages(stages: Sequence[Stage], prefix: str, tensors: Tensors) -> lis
         else:
             for field in fields(stage):
                 value = getattr(stage, field.name)
-                if isinstance(value, np.ndarray):
+                if isinstance(value, np.ndarray | NarrowMatrix):
                     tensors[path + field.name] = value
                 else:
                     entry[field.name] = value.item() if isinstance(value, np.generic) else value
@@ -169,7 +177,7 @@ def _store_stages(stages: Sequence[Stage], prefix: str, tensors: Tensors) -> lis
 
 def restore(description: Json, tensors: Tensors) -> Stored:
     """Undo `describe`. A damaged description raises ValueError, TypeError or LookupError."""
-    unused = dict(tensors)
+    unused = native_narrow.from_tensors(tensors)
     model = _restore(description, unused)
     if unused:
         raise ValueError(f"no stage uses the tensor {min(unused)}")

@@ -40,6 +40,20 @@ class Saved:
 
 
 @dataclass(frozen=True)
+class Quantized:
+    """A report on the file, and one on what quantizing cost."""
+
+    report: Report
+    loss: Report
+
+    def lines(self) -> list[str]:
+        return [*self.report.lines(), *self.loss.lines()]
+
+    def to_json(self) -> dict[str, Any]:
+        return self.report.to_json() | {"quantize": self.loss.to_json()}
+
+
+@dataclass(frozen=True)
 class Noted:
     """A report, and the notes that reading and writing gave."""
 

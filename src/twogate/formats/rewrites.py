@@ -9,6 +9,7 @@ from twogate.core.branches import walk
 from twogate.core.cell import DEFAULT_SLOPE, Cell
 from twogate.core.chain import Chain
 from twogate.core.layers import build_layer, cell_of, weights_of
+from twogate.core.precision import narrowed, precision_of
 from twogate.core.recurrent import Recurrent
 from twogate.core.specs import PARAMETERS
 from twogate.core.stages import Dense, Scale, Stage
@@ -105,11 +106,26 @@ def check_float32(stages: Sequence[Stage], target: str) -> None:
         )
 
 
-def check_classic(network: Network, target: str) -> None:
-    """Refuse cells beyond the GRU, LSTM and plain RNN, which are all that other formats have."""
-    for cell in map(cell_of, as_chain(network).layers):
+def portable(network: Network, target: str) -> Network:
+    """The network in what other formats have: a GRU, LSTM or plain RNN, and plain float weights."""
+    chain = as_chain(network)
+    for cell in map(cell_of, chain.layers):
         if not cell.is_classic:
             raise ConversionError(f"{target} has no cell with the equations of {cell}")
+    if not (precision := precision_of(chain)):
+        return network
+    check_widens(precision, target)
+    wide = narrowed(chain, None)
+    return wide if isinstance(network, Chain) else wide.layers[0]
+
+
+def check_widens(precision: str | None, target: str) -> None:
+    """Refuse a precision whose weights, as float32, would give other numbers."""
+    if precision not in (None, "float16"):
+        raise ConversionError(
+            f"this model rounds each product's input to {precision}, and {target} would not; "
+            "convert the original, or one quantized to float16"
+        )
 
 
 def check_reset_after(cell: Cell, target: str) -> None:

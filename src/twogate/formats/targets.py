@@ -8,6 +8,7 @@ import numpy as np
 
 from twogate._files import StrPath
 from twogate.core.branches import walk, weight_count
+from twogate.core.precision import precision_of
 from twogate.core.recurrent import Recurrent
 from twogate.core.time_stages import Last, Recurrence
 from twogate.errors import ConversionError, InputError
@@ -51,7 +52,7 @@ def _to_bytes(
 ) -> bytes:
     if target == "twogate":
         return native.to_bytes(network)
-    rewrites.check_classic(network, target)
+    network = rewrites.portable(network, target)
     if target == "PyTorch":
         return torch_writer.to_bytes(rewrites.as_layer(network))
     if target == "RTNeural":
@@ -83,10 +84,12 @@ def refusal(network: Network, target: str) -> Iterator[None]:
             for suffix, other in TARGETS.items()
             if other not in (target, "C") and suffix != ".pth" and _holds(other, network)
         ]
+        narrow = precision_of(rewrites.as_chain(network))
+        working += ["C (.c)"] * bool(narrow and target != "C")
         message = (
             f"Cannot convert exactly to {target}: {error}. These can run it: {', '.join(working)}."
         )
-        if target == "PyTorch":
+        if target == "PyTorch" and not narrow:
             message += " In PyTorch, the layers of twogate.torch take these settings."
         raise ConversionError(message) from error
 
@@ -96,7 +99,7 @@ def _holds(target: str, network: Network) -> bool:
         return True
     try:
         if target == "PyTorch":  # which need not be installed
-            torch_writer.check(network)
+            torch_writer.checked(network)
         elif weight_count(rewrites.as_chain(network).stages) > _MOST_TRIED:
             return False
         else:
@@ -110,6 +113,8 @@ def notes_on(network: Network, target: str, stateful: bool = False) -> list[str]
     """What a user of the written file should know."""
     chain = rewrites.as_chain(network)
     notes = []
+    if target != "twogate" and precision_of(chain):
+        notes.append("the float16 weights are written as float32: the same numbers, no smaller")
     if target in ("ONNX", "Keras") and any(layer.dtype == np.float64 for layer in chain.layers):
         notes.append(f"the recurrent layers are float64, and {target} runs them in float32")
     if target == "ONNX" and rewrites.needs_float64(chain):
@@ -123,7 +128,7 @@ def notes_on(network: Network, target: str, stateful: bool = False) -> list[str]
 
 def torch_usage(network: Network) -> str:
     """What the written state dict loads into."""
-    layer = rewrites.as_layer(network)
+    layer = rewrites.as_layer(rewrites.portable(network, "PyTorch"))
     if not isinstance(layer, Recurrent):
         return "It is the state dict of twogate.to_torch(twogate.load(FILE)), by stage number."
     arguments = "".join(f", {k}={v!r}" for k, v in arguments_of(layer).items())

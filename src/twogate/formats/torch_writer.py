@@ -13,9 +13,9 @@ from twogate.formats import native, rewrites
 from twogate.formats.torch_modules import layer_module
 
 
-def check(network: rewrites.Network) -> None:
+def checked(network: rewrites.Network) -> rewrites.Network:
     """Refuse cells that torch.nn would load without complaint, and run with other numbers."""
-    rewrites.check_classic(network, "torch.nn")
+    network = rewrites.portable(network, "torch.nn")
     for cell in map(cell_of, rewrites.as_chain(network).layers):
         if cell.kind != "rnn":
             rewrites.check_standard(cell, "torch.nn")
@@ -23,10 +23,11 @@ def check(network: rewrites.Network) -> None:
             raise ConversionError("torch.nn's RNN has tanh or relu, and this one is linear")
     if isinstance(network, Recurrent) and network.reverse:
         raise ConversionError("torch.nn has no layer that runs in reverse alone")
+    return network
 
 
 def to_module(network: rewrites.Network) -> Any:
-    check(network)
+    network = checked(network)
     if isinstance(network, Recurrent):
         return layer_module(network)
     require("torch", "Converting to PyTorch")
@@ -37,7 +38,7 @@ def to_module(network: rewrites.Network) -> Any:
 
 def to_bytes(network: rewrites.Network) -> bytes:
     """The state dict of `to_module`. The description rides in metadata that PyTorch ignores."""
-    check(network)
+    network = checked(network)
     torch = require("torch", "Writing a PyTorch file")
     description, arrays = native.describe(network)
     state: Any = OrderedDict(

@@ -160,7 +160,7 @@ def _in_twogate(_: None, chain: Chain, content: bytes, inputs: list[Array]) -> P
 
 
 def _in_torch(torch: Any, chain: Chain, content: bytes, inputs: list[Array]) -> Pairs:
-    network = rewrites.as_layer(chain)
+    network = rewrites.as_layer(rewrites.portable(chain, "PyTorch"))
     module = torch_writer.to_module(network)
     with torch.no_grad():
         for tensor in module.state_dict().values():

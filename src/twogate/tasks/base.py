@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 
@@ -90,6 +91,12 @@ class TaskModel(ABC):
     def _from_stored(cls, stored: StoredTask) -> Self:
         """Undo `_to_stored`. Damaged settings raise ValueError, TypeError or LookupError."""
 
+    def _with_each_chain(self, change: Callable[[Chain], Chain]) -> Self:
+        """Return a model with the same preprocessing and other weights."""
+        stored = self._to_stored()
+        chains = {name: change(chain) for name, chain in stored.chains.items()}
+        return self._from_stored(replace(stored, chains=chains))
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as a model file, whose format is stable. Users may add anything to a report."""
         stored = self._to_stored()
@@ -122,7 +129,3 @@ class ChainModel(TaskModel):
     def stream(self, batch: int | None = None) -> ChainStream:
         """Start a stream of encoded rows through the chain."""
         return self.chain.stream(batch)
-
-    def _with_chain(self, chain: Chain) -> Self:
-        """Return a model with the same preprocessing and other weights."""
-        return self._from_stored(replace(self._to_stored(), chains={"network": chain}))

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, TypedDict
 
 from twogate.data.tables import Source
 from twogate.tasks.base import Scores, TaskModel
+from twogate.tasks.precision import keep_record
 from twogate.training.callbacks import Callback
 from twogate.training.job import Job
 from twogate.training.loop import Objective, Validation, count_parameters, fit
@@ -84,6 +85,10 @@ class Task(ABC, Generic[NetworkT]):
     def finish(self, network: NetworkT) -> TaskModel:
         """Make the model. What its report already holds is kept over the driver's entries."""
 
+    @abstractmethod
+    def held_out_metrics(self, model: Any) -> dict[str, Any]:
+        """The finished model's main metrics, cheaply. It is called again for each precision."""
+
     def fit(
         self,
         options: TrainingOptions,
@@ -107,6 +112,7 @@ def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -
     if refit_epochs := task.prepare_refit(run) if refit else 0:
         network = task.fit(replace(task.options, epochs=refit_epochs), job, None, "Refitting").best
     model = task.finish(network)
+    keep_record(model, task.held_out_metrics)
     report = Report(
         standing=scores,
         cell=task.options.cell,

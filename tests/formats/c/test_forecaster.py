@@ -64,7 +64,7 @@ def test_int8_reports_the_change_without_any_data(model, table, tmp_path):
 
 
 def test_other_weights_do_not_inherit_the_recorded_change(model, tmp_path):
-    other = model._with_chain(tg.Chain([model.chain, dense(3, 3)]))
+    other = model._with_each_chain(lambda chain: tg.Chain([chain, dense(3, 3)]))
     report = export_c(other, tmp_path / "net.c", int8=True, check=False)
     assert report.int8.metrics is None
     assert "pass --data" in report.lines()[-1]
@@ -72,7 +72,7 @@ def test_other_weights_do_not_inherit_the_recorded_change(model, tmp_path):
 
 def test_a_forecaster_that_needs_float64_is_refused(model, tmp_path):
     with pytest.raises(ConversionError, match="float64"):
-        export_c(model._with_chain(with_dtype(model.chain, np.float64)), tmp_path / "net.c")
+        export_c(model._with_each_chain(lambda c: with_dtype(c, np.float64)), tmp_path / "net.c")
 
 
 def test_the_table_s_own_rows_stream(model, table):

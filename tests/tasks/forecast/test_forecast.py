@@ -280,9 +280,11 @@ def test_damaged_settings_are_refused_or_harmless(model):
 
 
 def test_other_weights_must_fit(model):
-    assert model._with_chain(model.chain).predict(daily()).equals(model.predict(daily()))
+    assert (
+        model._with_each_chain(lambda chain: chain).predict(daily()).equals(model.predict(daily()))
+    )
     with pytest.raises(InputError, match="needs a chain"):
-        model._with_chain(tg.Chain([tg.GRU(2, 3)]))
+        model._with_each_chain(lambda _: tg.Chain([tg.GRU(2, 3)]))
 
 
 @pytest.mark.parametrize(

@@ -32,12 +32,17 @@ def command(
     float32: Annotated[
         bool, typer.Option("--float32", help="Round float64 weights for a float32 runtime.")
     ] = False,
+    quantize: Annotated[
+        str | None, option("PRECISION", "Round to int8, bfloat16 or float16, and report the loss.")
+    ] = None,
     int8: Annotated[bool, typer.Option("--int8", help="C: store the weights in 8 bits.")] = False,
     sample: Annotated[
-        Path | None, option("X.npy", "C: real inputs, .npy or .npz, for the check and for --int8.")
+        Path | None,
+        option("X.npy", "Real inputs, .npy or .npz, for --quantize, --int8 and C's check."),
     ] = None,
     data: Annotated[
-        Path | None, option("FILE", "C: a table to score a trained task on, with --int8.")
+        Path | None,
+        option("FILE", "A table to score a trained task on, with --quantize or --int8."),
     ] = None,
     settle: Annotated[
         bool, typer.Option("--settle", help="C: reset to the state that silence settles on.")
@@ -64,6 +69,7 @@ def command(
         lengths=lengths,
         float32=float32,
         check=check,
+        quantize=quantize,
         **reading,
         **options.graph_arguments(context),
         **for_c,

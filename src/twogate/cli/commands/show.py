@@ -45,6 +45,8 @@ def command(
         lines.append(f"Loads whole as {found['model']}")
     elif not any(reason in found["obstacle"] for reason in found["refused"].values()):
         lines.append(f"Does not load whole: {found['obstacle']}.")
+    if found["precision"]:
+        lines.append(f"It is quantized to {found['precision']}.")
     notes = [f"{layer['name']}: {note}" for layer in found["layers"] for note in layer["notes"]]
     for line in lines + [f"Note: {note}." for note in notes + found["notes"]]:
         results.print(printable(line))

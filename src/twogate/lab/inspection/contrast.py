@@ -8,9 +8,9 @@ import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.core.cell import Cell
-from twogate.core.layers import build_layer
+from twogate.core.layers import build_layer, narrowed
 from twogate.core.specs import PARAMETERS
-from twogate.core.weights import Weights
+from twogate.core.weights import Weights, matrix_precision, widened_weights
 from twogate.lab.inspection.conditions import Condition
 from twogate.lab.inspection.stacks import AblatedLayer, Sublayer, significant
 from twogate.lab.inspection.units import Moments, still_units
@@ -147,7 +147,7 @@ def held(sublayer: Sublayer, moments: dict[str, Moments], units: list[int]) -> A
     stack, (depth, direction) = sublayer.stack.trace._origin.weights, sublayer.place
     assert stack is not None
     names = sublayer.cell.parameter_names(bias=True, projected=False)
-    directions = [_with_biases(own, names, sublayer.units) for own in stack[depth]]
+    directions = [_with_biases(widened_weights(own), names, sublayer.units) for own in stack[depth]]
     own = directions[direction]
     dtype, size = own.weight_ih.dtype, sublayer.planes["state"].shape[-1]
     factor, offset = (
@@ -156,20 +156,26 @@ def held(sublayer: Sublayer, moments: dict[str, Moments], units: list[int]) -> A
     )
     means, others = np.zeros(sublayer.units, dtype), np.ones(sublayer.units, dtype)
     means[units], others[units] = moments["unit"].mean[units], 0
+
+    def ablated() -> AblatedLayer:
+        precision = matrix_precision(stack[depth][0].weight_ih)
+        layer = narrowed(build_layer(sublayer.cell, [directions]), precision)
+        return AblatedLayer(depth, layer, factor, offset)
+
     if sublayer.cell.layer_norm:
         directions[direction] = _with_constant_units(sublayer.cell, own, units, means[units])
-        return AblatedLayer(depth, build_layer(sublayer.cell, [directions]), factor, offset)
+        return ablated()
     if own.weight_hr is None:
         factor[direction], offset[direction] = others, means
     else:
         offset[direction] = own.weight_hr @ means
         own = own._replace(weight_hr=own.weight_hr * others)
     if own.weight_hh is None:  # no unit reads another
-        return AblatedLayer(depth, build_layer(sublayer.cell, [directions]), factor, offset)
+        return ablated()
     constant = own.weight_hh @ offset[direction]
     if not sublayer.cell.reset_after:  # the candidate sees them through reset gates, also held
         constant[2 * size :] = own.weight_hh[2 * size :] @ (means * moments["reset"].mean)
     directions[direction] = own._replace(
         weight_hh=own.weight_hh * factor[direction], bias_hh=own.bias_hh + constant
     )
-    return AblatedLayer(depth, build_layer(sublayer.cell, [directions]), factor, offset)
+    return ablated()

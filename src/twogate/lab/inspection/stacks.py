@@ -11,7 +11,7 @@ from twogate.core.cell import Cell
 from twogate.core.recurrent import Recurrent
 from twogate.core.specs import SPECS
 from twogate.core.trace import Trace
-from twogate.core.weights import Weights
+from twogate.core.weights import Weights, widened_weights
 from twogate.lab.inspection.inputs import Inputs
 
 # The planes that lie within [0, 1].
@@ -91,10 +91,10 @@ class Sublayer:
     def units(self) -> int:
         return int(self.stack.trace["candidate"].shape[-1])
 
-    @property
+    @cached_property
     def weights(self) -> Weights | None:
         stack, (depth, direction) = self.stack.trace._origin.weights, self.place
-        return None if stack is None else stack[depth][direction]
+        return None if stack is None else widened_weights(stack[depth][direction])
 
     @property
     def backward(self) -> bool:

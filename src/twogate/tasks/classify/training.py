@@ -13,7 +13,6 @@ from twogate.core.branches import weight_count
 from twogate.core.chain import Chain
 from twogate.data.batching import evenly_spread
 from twogate.data.tables import Source
-from twogate.formats.c.precision import int8_record
 from twogate.tasks import lifecycle
 from twogate.tasks.base import Scores
 from twogate.tasks.classify.cases import Cases
@@ -114,11 +113,10 @@ class Task(lifecycle.Task[ClassifierNetwork]):
         chain = network.to_chain(self._inverse_temperature)
         # The words' vectors count, and not their pieces'.
         report: dict[str, Any] = {"parameters": weight_count(chain.stages)}
-        if not self.bidirectional:  # no other can become C
-            report["int8"] = int8_record(
-                chain, lambda c: {"accuracy": self._accuracy(c, self.held_out)}
-            )
         return Classifier(chain, self.inputs, self.labels, self.cases.table.sheet, report)
+
+    def held_out_metrics(self, model: Classifier) -> dict[str, Any]:
+        return {"accuracy": self._accuracy(model.chain, self.held_out)}
 
     def _held_out_probabilities(self, network: ClassifierNetwork) -> Array:
         return probabilities_of(network.to_chain(), self._held_out_steps)

@@ -13,7 +13,6 @@ from twogate.core.chain import Chain
 from twogate.data.series.history import Series
 from twogate.data.series.windows import Windows
 from twogate.data.tables import Source
-from twogate.formats.c.precision import int8_record
 from twogate.tasks import lifecycle
 from twogate.tasks.base import Scores
 from twogate.tasks.forecast.intervals import Intervals, Residuals
@@ -159,11 +158,11 @@ class Task(lifecycle.Task[TrainableChain]):
         return run.best_epoch
 
     def finish(self, network: TrainableChain) -> Forecaster:
-        chain, report = self._chain(network), dict[str, Any](refitted=self._refitted)
-        if not self.settings.ids:
-            test = Evaluation(self.settings, self.plan.series, self.plan.test)
-            report["int8"] = int8_record(chain, lambda other: sizes(test.errors(other).by_step))
-        return forecaster(chain, self.settings, report)
+        return forecaster(self._chain(network), self.settings, {"refitted": self._refitted})
+
+    def held_out_metrics(self, model: Forecaster) -> dict[str, Any]:
+        test = Evaluation(self.settings, self.plan.series, self.plan.test)
+        return sizes(test.errors(model.chain).by_step)
 
     def _correction(self, windows: Windows) -> Correction:
         anchored = self.skip.regression.anchored

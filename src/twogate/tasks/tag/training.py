@@ -107,6 +107,10 @@ class Task(lifecycle.Task[TaggerNetwork]):
         report = {"tags": list(self.settings.lexicon.tags)}
         return Tagger(network.to_chains(), self.settings, report)
 
+    def held_out_metrics(self, model: Tagger) -> dict[str, Any]:
+        sample = self.held_out[evenly_spread(len(self.held_out), _TRAINING_SAMPLE)]
+        return metrics_of(model._chains, self.settings, sample)
+
 
 def _learnable(sentences: Sentences) -> Sentences:
     """Those that have a tag, in pieces of a bounded length."""

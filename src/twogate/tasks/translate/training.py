@@ -25,6 +25,7 @@ from twogate.training.options import TrainingOptions
 from twogate.training.recipe import Recipe
 
 _MOST_SCORED = 2000  # sources, after each epoch
+_MOST_RECORDED = 500  # sources, for each precision: together, one epoch's scoring
 _WEIGHT_DECAY = 0.1
 _TIE_BREAK = 1e-7  # of the loss: far less than one wrong token
 
@@ -109,6 +110,9 @@ class Task(lifecycle.Task[TrainableEncoderDecoder]):
     def finish(self, network: TrainableEncoderDecoder) -> Translator:
         return Translator(network.to_network(), self.settings)
 
+    def held_out_metrics(self, model: Translator) -> dict[str, Any]:
+        return self._errors_of(model, _sample(self.scored, _MOST_RECORDED), beam=1)
+
     def _objective(self, references: References) -> TeacherForcing:
         settings, (sources, targets) = self.settings, flattened(references)
         return TeacherForcing(settings.source.encode(sources), settings.target.encode(targets))
@@ -116,7 +120,10 @@ class Task(lifecycle.Task[TrainableEncoderDecoder]):
     def _errors(
         self, network: TrainableEncoderDecoder, references: References, beam: int = 1
     ) -> dict[str, float]:
-        predictions = self.finish(network)._translated(list(references), beam)
+        return self._errors_of(self.finish(network), references, beam)
+
+    def _errors_of(self, model: Translator, references: References, beam: int) -> dict[str, float]:
+        predictions = model._translated(list(references), beam)
         return errors(predictions, references.values(), self.settings.target.unit)
 
     def _baselines(self) -> dict[str, dict[str, float]]:
