@@ -13,6 +13,8 @@ from twogate.formats.c.precision import as_int8
 
 FIRMWARE = Path(__file__).with_name("cortex_m4")
 CORE = ["-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
+QEMU = ["qemu-system-arm", "-machine", "mps2-an386", "-nodefaults", "-display", "none"]
+QEMU += ["-semihosting", "-kernel", "net.elf"]
 
 
 def run_on_cortex_m4(folder, *flags):
@@ -23,11 +25,7 @@ def run_on_cortex_m4(folder, *flags):
         *("-T", FIRMWARE / "board.ld", FIRMWARE / "main.c", "net.c", "-lc", "-o", "net.elf"),
         cwd=folder,
     )
-    run(
-        *("qemu-system-arm", "-machine", "mps2-an386", "-nodefaults", "-display", "none"),
-        *("-semihosting", "-kernel", "net.elf"),
-        cwd=folder,
-    )
+    run(*QEMU, cwd=folder)
 
 
 @pytest.mark.parametrize(

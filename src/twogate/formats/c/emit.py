@@ -47,6 +47,10 @@ class _Writer:
         self._operands = Operands(loops, self._tiling.vector)
         self._at = self._operands.at
         self._shared: int | None = None  # the factor that a wide tile's rows have in common
+        # One block is two vectors of 8 lanes. With 16 lanes, it takes two blocks to have as many.
+        _, vector, width, blocks, _, rows = self._tiling
+        whole = vector < len(loops.outer) and not self._sizes[vector] % 32
+        self._paired = whole and (width, blocks) == (16, 1) and rows >= 4
         self._lines: list[str] = []
         self._depth = 0
 
@@ -99,7 +103,11 @@ class _Writer:
             if row is not None:
                 size, tall = self._sizes[row], rows
                 if width == 16:
-                    choices = range(min(size, 2 * rows), min(size, rows + rows // 2) - 1, -1)
+                    choices = range(
+                        min(size, 2 * rows),
+                        min(size, rows + rows // 2 * (not self._paired)) - 1,
+                        -1,
+                    )
                     tall = min(choices, key=lambda n: -size % n)
                 count = f"LANES16 > 8 ? {tall} : {rows}" if tall > rows else str(rows)
                 self._line(f"enum {{ ROWS = {count} }};")
@@ -119,6 +127,9 @@ class _Writer:
         """Panels of so many blocks. Only the last may be shorter, or have a block moved back."""
         _, vector, width, blocks, _, _ = self._tiling
         size = self._sizes[vector]
+        if self._paired:
+            self._panels(0, size // 32, 2, 0)
+            return
         count, full = -(-size // width), size // (width * blocks)
         if full:
             self._panels(0, full, blocks, 0)
@@ -129,15 +140,17 @@ class _Writer:
         """A processor with short vectors takes each panel in several parts."""
         _, vector, width, _, _, rows = self._tiling
         span = blocks * width
-        ways = partial_sums(rows * blocks * -(-width // 8), max(self._loops.inner))
-        vectors = f"{span} / MAX(LANES16, 8)" if width == 16 else str(blocks)
+        ways = partial_sums(
+            rows * min(blocks, self._tiling.blocks) * -(-width // 8), max(self._loops.inner)
+        )
+        vectors = f"{span} / MAX(LANES16, 8)" if width == 16 and not self._paired else str(blocks)
         lane, panel = f"part + v * LANES{width}", "panel" * (count > 1)
         self._at[vector] = affine([(str(start or ""), 1), (panel, span), (lane, 1)])
         self._at[vector] += f" - ({lane} >= {span - width} ? {back} : 0)" * bool(back)
         lanes = start + np.arange(count * span).reshape(count, span)
         lanes[:, span - width :] -= back
         factors = [
-            partial(self._operands.panels(x, strides, lanes, self._inner, width), panel, lane)
+            partial(self._operands.panels(x, strides, lanes, self._inner, width), panel)
             if x.buffer.kind is Kind.WEIGHTS and strides[vector]
             else partial(self._operands.load, x, width, strides)
             for x, strides in self._terms
@@ -149,7 +162,7 @@ class _Writer:
             for n, (_, s) in enumerate(self._terms)
             if row is not None and s[vector] and not s[row]
         ]
-        self._shared = shared[0] if shared and blocks * width > 16 else None
+        self._shared = shared[0] if shared and span > 16 and not self._paired else None
         with ExitStack() as stack:
             if count > 1:
                 stack.enter_context(self._braces(f"FOR(panel, {count}, 1)"))

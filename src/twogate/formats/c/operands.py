@@ -79,11 +79,11 @@ class Operands:
 
     def panels(
         self, x: Strided, strides: Sequence[int], lanes: Array, inner: Sequence[int], width: int
-    ) -> Callable[[str, str], str]:
+    ) -> Callable[[str], str]:
         """Pack weights as they are read: by panel, then through the loops `inner`, then by lane.
 
         `lanes` (panels, lanes) has the places along the vector's loop. The result writes the load
-        for a panel and a lane.
+        of vector `v` in a part of a panel.
         """
         count = len(self._loops.outer)
         outer = [at for at in range(count) if strides[at] and at != self._vector]
@@ -93,9 +93,10 @@ class Operands:
         kind, spacing = x.buffer.type, [dim.stride for dim in layout.dense(values.shape)]
         name = self._name((x, tuple(strides), lanes.tobytes()), "c", f"const {kind}", values)
 
-        def load(panel: str, lane: str) -> str:
-            places = [*(self.at[at] for at in outer), panel, *(self.at[at] for at in inner), lane]
-            return _fetch(name, kind, affine(zip(places, spacing, strict=True)), 1, width)
+        def load(panel: str) -> str:
+            places = [*(self.at[at] for at in outer), panel, *(self.at[at] for at in inner), "part"]
+            index = affine(zip(places, spacing, strict=True))
+            return f"{_LOADS[kind]}_nth{width}({name} + {index}, v)"
 
         return load
 

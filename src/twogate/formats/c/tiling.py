@@ -17,6 +17,7 @@ _REGISTERS = 16
 _LATENCY = 4  # of a multiply-add
 _CALL = 8  # a kernel's own cost, and that of passing its result through memory
 _STALL = 16  # of a load that straddles two recent stores, as an overlapping vector does
+_CACHED = 2**16  # outputs in a large kernel, whose tiles' rows should be neighbours in memory
 _MOST_CALLS = 64  # pointwise functions in a kernel
 _MOST_AFTER_SUMS = 6.0  # their cost after a tile, where they are written out for every register
 _COSTS = {
@@ -146,9 +147,12 @@ def _tiles(problem: _Problem) -> Iterator[Tiling]:
     outer = problem.loops.outer
     for vector, size, width in _choices(problem):
         count = -(-size // width)
+        if width < 16 and not size % 16 and math.prod(outer) > _CACHED and not problem.scalar:
+            continue  # whatever it gains, it would leave half of AVX-512 idle
         others: list[int | None] = [at for at in range(len(outer)) if at != vector]
         for row in others or [None]:
             length = 1 if row is None else outer[row]
+            scattered = math.prod(outer) > _CACHED and row is not None and row != others[-1]
             for blocks in range(1, min(count, 12 // -(-width // 8)) + 1):
                 for rows in range(1, min(length, 12 // (blocks * -(-width // 8))) + 1):
                     tiling = Tiling(0, vector, width, blocks, row if rows > 1 else None, rows)
@@ -156,7 +160,7 @@ def _tiles(problem: _Problem) -> Iterator[Tiling]:
                     cost = full * _tile(problem, tiling)
                     cost += rest and _tile(problem, tiling._replace(blocks=rest)) + 1
                     tiles = math.prod(outer) // size // length * -(-length // rows)
-                    yield tiling._replace(cost=tiles * cost)
+                    yield tiling._replace(cost=tiles * cost * (1.15 if scattered else 1))
 
 
 def _tile(problem: _Problem, tiling: Tiling) -> float:
