@@ -1,4 +1,4 @@
-"""What int8 saves and costs: the tables in docs/devices.md.
+"""What `--int8` costs: a table in docs/devices.md.
 
 python benchmarks/device_int8.py JapaneseVowels_TRAIN.ts JapaneseVowels_TEST.ts
 
@@ -6,7 +6,6 @@ The two files are the Japanese Vowels set (Kudo, Toyama and Shimbo 1999) in the 
 """
 
 import argparse
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -14,12 +13,9 @@ import numpy as np
 import torch
 
 import twogate as tg
-from twogate.api.device import export_c
 from twogate.api.subjects import subject_of
 from twogate.formats.c.runner import Runner
 from twogate.formats.c.source import Source
-
-CORE = ["-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard", "-Os"]
 
 
 def in_c(chain: tg.Chain, x: np.ndarray, int8: bool) -> np.ndarray:
@@ -30,20 +26,8 @@ def in_c(chain: tg.Chain, x: np.ndarray, int8: bool) -> np.ndarray:
         return np.stack([run({"x": row})[0]["y"] for row in x])
 
 
-def cortex_m4_bytes(layer: tg.GRU, int8: bool) -> tuple[int, int]:
-    """Bytes of weights, and of code."""
-    with tempfile.TemporaryDirectory() as folder:
-        weights = export_c(layer, Path(folder, "net.c"), int8=int8, check=False).flash_bytes
-        subprocess.run(["arm-none-eabi-gcc", *CORE, "-c", "net.c"], cwd=folder, check=True)
-        sizes = subprocess.check_output(["arm-none-eabi-size", "net.o"], cwd=folder, text=True)
-    return weights, int(sizes.splitlines()[1].split()[0]) - weights
-
-
-def size_and_drift() -> None:
+def drift() -> None:
     layer = tg.GRU(64, 128)
-    wide, narrow = (cortex_m4_bytes(layer, int8) for int8 in (False, True))
-    print(f"GRU(64, 128) on a Cortex-M4, weights and code: float32 {wide}, int8 {narrow}")
-    print(f"int8 takes {sum(narrow) / sum(wide):.1%} of the flash")
     x = np.random.default_rng(0).standard_normal((1, 100_000, 64)).astype(np.float32)
     error = (in_c(tg.Chain([layer]), x, int8=True) - layer(x)[0]).reshape(10, -1)
     rms = np.sqrt((error**2).mean(axis=1))
@@ -91,5 +75,5 @@ if __name__ == "__main__":
     parser.add_argument("training", type=Path)
     parser.add_argument("test", type=Path)
     files = parser.parse_args()
-    size_and_drift()
+    drift()
     accuracy(files.training, files.test)
