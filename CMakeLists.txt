@@ -12,37 +12,60 @@ option(TWOGATE_KERNEL_CHECK "Build a program that checks the kernels, in place o
 find_package(Threads REQUIRED)
 
 add_library(core STATIC
-  csrc/runtime/dispatch.cpp csrc/runtime/memory.cpp csrc/runtime/schedule.cpp csrc/runtime/threads.cpp)
+  csrc/runtime/dispatch.cpp csrc/runtime/memory.cpp csrc/runtime/packed_matrix.cpp
+  csrc/runtime/schedule.cpp csrc/runtime/threads.cpp)
 target_include_directories(core PUBLIC csrc)
 target_compile_options(core PRIVATE -Wall -Wextra)
 target_link_libraries(core PUBLIC Threads::Threads)
 
-# One source, compiled once per instruction set. It is vectorised by hand, so the compiler must
+# Each source is compiled once per instruction set. It is vectorised by hand, so the compiler must
 # not turn its short scalar loops into vector loops or library calls.
-function(add_kernels name vector_bytes)
-  add_library(${name} OBJECT csrc/kernel/kernels.cpp)
-  target_include_directories(${name} PRIVATE csrc)
-  target_compile_definitions(${name} PRIVATE KERNELS=${name}_kernels VECTOR_BYTES=${vector_bytes})
-  target_compile_options(${name} PRIVATE
+function(add_build target source vector_bytes)
+  add_library(${target} OBJECT ${source})
+  target_include_directories(${target} PRIVATE csrc)
+  target_compile_definitions(${target} PRIVATE KERNELS=${target} VECTOR_BYTES=${vector_bytes})
+  target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wno-psabi -ffp-contract=fast -fno-tree-vectorize -fno-builtin ${ARGN}
     "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns;-fno-tree-ter>")
-  target_sources(core PRIVATE $<TARGET_OBJECTS:${name}>)
+  target_sources(core PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+function(add_kernels name)
+  add_build(${name}_kernels csrc/kernel/kernels.cpp ${ARGN})
+endfunction()
+
+function(add_narrow name)
+  add_build(${name}_narrow csrc/narrow/kernels.cpp ${ARGN})
+  target_compile_definitions(${name}_narrow PRIVATE NAME="${name}")
 endfunction()
 
 add_kernels(baseline 16)
+add_narrow(baseline 16)
+add_narrow(emulated_vnni 64 -DVNNI -DEMULATED -O1)
+add_narrow(emulated_bf16 64 -DBF16 -DEMULATED -O1)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
   target_compile_definitions(core PRIVATE WITH_AVX)
-  add_kernels(avx2 32 -mavx2 -mfma)
+  set(avx2 -mavx2 -mfma)
+  set(avx512 -mavx512f -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512)
+  add_kernels(avx2 32 ${avx2})
+  add_narrow(avx2 32 ${avx2} -mf16c)
+  add_narrow(avx_vnni 32 ${avx2} -mavxvnni -DVNNI)
   if(TWOGATE_EMULATE_AVX512)
     target_compile_definitions(core PRIVATE EMULATE_AVX512)
-    add_kernels(avx512 64 -mavx2 -mfma)
+    add_kernels(avx512 64 ${avx2})
   else()
-    add_kernels(avx512 64 -mavx512f -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512)
+    add_kernels(avx512 64 ${avx512})
+    add_narrow(avx512 64 ${avx512} -mavx512bw)
+    add_narrow(avx512_vnni 64 ${avx512} -mavx512bw -mavx512vnni -DVNNI)
+    add_narrow(avx512_bf16 64 ${avx512} -mavx512bw -mavx512bf16 -DBF16)
   endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "x86")
+  target_compile_definitions(core PRIVATE WITH_NEON_DOT)
+  add_narrow(neon_dot 16 -march=armv8.2-a+dotprod -DNEON_DOT)
 endif()
 
 if(TWOGATE_KERNEL_CHECK)
-  add_executable(check_kernels tests/native/check_kernels.cpp)
+  add_executable(check_kernels tests/csrc/check_kernels.cpp)
   target_compile_options(check_kernels PRIVATE -Wall -Wextra)
   target_link_libraries(check_kernels PRIVATE core)
   return()
@@ -51,7 +74,7 @@ endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NOMINSIZE
-  csrc/python/compiled.cpp csrc/python/layer.cpp csrc/python/module.cpp
+  csrc/python/compiled.cpp csrc/python/layer.cpp csrc/python/matrix.cpp csrc/python/module.cpp
   csrc/python/stepper.cpp csrc/python/steps.cpp)
 target_link_libraries(_native PRIVATE core Python::NumPy)
 install(TARGETS _native LIBRARY DESTINATION twogate)

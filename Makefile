@@ -44,12 +44,14 @@ test-ports: $(VENV)/build-tools
 	$(call build_check,clang,-DCMAKE_CXX_COMPILER=clang++)
 	build/clang/check_kernels 2000
 	$(call build_check,gcc,-DCMAKE_CXX_COMPILER=g++)
-	qemu-x86_64 -cpu qemu64 build/gcc/check_kernels 100 baseline
+	qemu-x86_64 -cpu qemu64 build/gcc/check_kernels 100 baseline baseline
 	qemu-x86_64 -cpu max,-avx2 build/gcc/check_kernels 10 baseline
-	qemu-x86_64 -cpu max,-avx512f build/gcc/check_kernels 10 avx2
+	qemu-x86_64 -cpu max,-avx512f build/gcc/check_kernels 10 avx2 avx2
+	qemu-x86_64 -cpu max,-avx512f,-f16c build/gcc/check_kernels 10 avx2 baseline
 	$(call build_check,aarch64,-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
 		-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64)
-	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/check_kernels 500 baseline
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/check_kernels 500 baseline neon_dot
+	qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu cortex-a53 build/aarch64/check_kernels 20 baseline baseline
 
 # NEWEST names the latest Python; PYTHON should then be the oldest.
 test-installs:

@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace twogate {
+#include "narrow_problem.h"
 
-using Index = std::int64_t;
+namespace twogate {
 
 enum class Activation { tanh, relu, linear };
 
@@ -41,6 +41,10 @@ struct Layer {
   Index input, hidden, output;  // `output` is the size of h: `hidden`, unless projected
   Weights weights[2];
   const void* packed;  // from Kernels::pack; null if each call reads `weights`
+  // These take the place of the matrices in `weights`, in a float32 layer that only runs forward.
+  NarrowMatrix narrow[2][bias_ih];
+  // If not null, calls that repay packing round the operands of their products with these.
+  const NarrowKernels* bfloat16_products;
 };
 
 // Rows of features, at (time, row) in a sequence or (direction, row) in a state. Strides count

@@ -22,6 +22,7 @@ struct BackwardWorker {
   Rows<T> dstate[2], dropout, spare;                   // per row
   Rows<T> vectors, dvectors;
   const T** kept;
+  void* rounded;
 
   INLINE BackwardWorker(const Layer& layer, const Backward& call, const Schedule& schedule,
                         Arena& arena)
@@ -39,6 +40,7 @@ struct BackwardWorker {
     vectors = place_vectors<T, Cell>(layer, arena);
     dvectors = place_vectors<T, Cell>(layer, arena);
     kept = arena.take<const T*>(rows);
+    rounded = place_rounded(layer, arena, visits, greatest(Cell::gates * layer.hidden, layer.output));
     for (int part = 0; part < 2; ++part) dstate[part] = arena.rows<T>(rows, size_of(layer, part));
     spare = arena.rows<T>(rows, greatest(layer.hidden, layer.output));
     dropout = call.dropout.data ? arena.rows<T>(rows, layer.output) : Rows<T>{};
@@ -66,11 +68,11 @@ struct BackwardWorker {
       const Rows<T> x = inputs[input_map];
       if (sums[input_map].total.weight) walk.gather(x, call.x, layer.input);
       for (int which = 0; which < map_count; ++which)
-        sums[which].add(inputs[which], doutputs[which], walk.visit_count);
+        sums[which].add(inputs[which], doutputs[which], walk.visit_count, rounded);
       for (int vector = map_count; vector < sum_count<Cell>; ++vector)
-        sums[vector].add({}, dvectors.from(vector), 1);
+        sums[vector].add({}, dvectors.from(vector), 1, nullptr);
       if (!dx.data) continue;
-      maps[input_map].apply(x, doutputs[input_map], walk.visit_count, false, false);
+      maps[input_map].apply(x, doutputs[input_map], walk.visit_count, false, false, rounded);
       for (Index v = 0; v < walk.visit_count; ++v)
         copy(row_of<T>(dx, visits[v].place, visits[v].row), x[v], layer.input);
     }
@@ -115,12 +117,14 @@ struct BackwardWorker {
         .inner = maps[inner_map].map.outputs ? maps + inner_map : nullptr,
         .inner_input = inputs[inner_map].from(first),
         .dinner_output = doutputs[inner_map].from(first), .spare = spare,
-        .vectors = vectors, .dvectors = dvectors, .planes_offset = planes_offset<Cell>(layer)});
+        .vectors = vectors, .dvectors = dvectors, .planes_offset = planes_offset<Cell>(layer),
+        .rounded = rounded});
     if (!Cell::recurrent_gates) return;
     const bool last = first + rows == walk.visit_count && !walk.unfinished;
     if (last && !call.dinitial[0].data) return;  // for a single step, a fifth of the work
-    if (!dropout.data) return maps[recurrent_map].apply(dstate[0], dfrom_h, rows, true, backwards);
-    maps[recurrent_map].apply(spare, dfrom_h, rows, false, backwards);
+    const bool direct = !dropout.data;
+    maps[recurrent_map].apply(direct ? dstate[0] : spare, dfrom_h, rows, direct, backwards, rounded);
+    if (direct) return;
     each_run<T>(rows, P, [&](Index i, auto j) {
       store(dstate[0][i] + j, load(dstate[0][i] + j) + load(spare[i] + j) * load(dropout[i] + j));
     });
@@ -143,8 +147,9 @@ void backward(const Layer& layer, const Backward& call) {
   Row* sorted;
   char* buffers;
   GradientSum<T>* sums;  // (direction, share, count)
+  const NarrowKernels* const narrow = bfloat16_products_for(layer, schedule);
   const auto lay_out = [&](Arena arena) {
-    maps.place(layer, arena, [&](const Linear<T>& map, int which) {
+    maps.place(layer, arena, narrow, [&](const Linear<T>& map, int which) {
       if (which == input_map && !call.dx[0].data) return false;
       if (which == recurrent_map && call.steps.time == 1 && !call.dinitial[0].data) return false;
       return schedule.steps >= least_steps_to_pack || map.inputs % lanes<T> != 0;
@@ -158,7 +163,7 @@ void backward(const Layer& layer, const Backward& call) {
         const Weights& wanted = call.dweights[task / shares];
         const Linear<T> total = which < map_count ? map_of<T, Cell>(layer, wanted, which)
                                                   : vector_of<T, Cell>(layer, wanted, which);
-        sum.place(arena, total, task % shares == 0);
+        sum.place(arena, total, task % shares == 0, narrow);
         if (arena.base) sums[task * count + which] = sum;
       }
     }

@@ -23,6 +23,7 @@ namespace twogate {
 namespace {
 
 enum { input_map, recurrent_map, inner_map, map_count };
+static_assert(int{recurrent_map} == int{weight_hh} && int{inner_map} == int{weight_hr});
 
 template <class Cell>
 constexpr bool layer_norm = requires { requires Cell::layer_norm; };
@@ -41,6 +42,14 @@ INLINE Linear<T> map_of(const Layer& layer, const Weights& weights, int which) {
   if (layer.projected) return {from(weight_hr, 0), nullptr, layer.output, layer.hidden};
   if (split == all) return {};
   return {from(weight_hh, split * layer.output), from(bias_hh, split), all - split, layer.output};
+}
+
+// Likewise, within a layer's narrow matrices.
+template <class Cell>
+INLINE NarrowMap narrow_map_of(const Layer& layer, int direction, int which) {
+  const NarrowMatrix* own = layer.narrow[direction];
+  if (which != inner_map || layer.projected) return {own[which], 0, nullptr};
+  return narrow_rows(own[weight_hh], Cell::recurrent_gates * layer.hidden, layer.output);
 }
 
 // A vector within `weights`, as the bias of a map without a matrix.
@@ -103,6 +112,13 @@ struct ForwardStep {
   Rows<T> inner_input;
   Rows<T> vectors;  // with layer_norm: a row for each Parameter that is a vector
   Index planes_offset;
+  void* rounded;  // scratch for narrow products
+
+  // Applies the inner map to inner_input, and returns where in `y` its outputs are.
+  INLINE Rows<T> apply_inner(Rows<T> y) const {
+    inner->apply(y, inner_input, rows, backwards, rounded);
+    return {y.data + inner->narrow.lead, y.pitch};
+  }
 };
 
 template <class T>
@@ -123,6 +139,10 @@ struct BackwardStep {
   Rows<T> spare;
   Rows<T> vectors, dvectors;  // as in ForwardStep; the gradients are added to
   Index planes_offset;
+  void* rounded;
+
+  // From dinner_output, the gradient of the inner map's input, into `spare`.
+  INLINE void apply_inner() const { inner->apply(spare, dinner_output, rows, false, backwards, rounded); }
 };
 
 }  // namespace

@@ -16,6 +16,7 @@ struct ForwardWorker {
   Rows<T> state[2], from_h, fed, dropout, inner_input, unrecorded;  // per row
   Rows<T> vectors;
   T** kept;
+  void* rounded;
 
   INLINE ForwardWorker(const Layer& layer, const Forward& call, const Schedule& schedule,
                        Arena& arena)
@@ -32,6 +33,7 @@ struct ForwardWorker {
     unrecorded = arena.rows<T>(rows, Cell::planes * H);
     vectors = place_vectors<T, Cell>(layer, arena);
     kept = arena.take<T*>(rows);
+    rounded = place_rounded(layer, arena, visits, 0);
     dropout = {};
     if (call.dropout.data) fed = arena.rows<T>(rows, P), dropout = arena.rows<T>(rows, P);
   }
@@ -57,18 +59,19 @@ struct ForwardWorker {
                         .fed = fed, .kept = kept,
                         .inner = maps[inner_map].map.outputs ? maps + inner_map : nullptr,
                         .inner_input = inner_input, .vectors = vectors,
-                        .planes_offset = planes_offset<Cell>(layer)};
+                        .planes_offset = planes_offset<Cell>(layer), .rounded = rounded};
     while (walk.next_block()) {
       // The input map does not wait for the state, so a whole block shares one reading of it.
       const Visit* visits = walk.visits;
       walk.gather(x, call.x, layer.input);
-      maps[input_map].apply(from_x, x, walk.visit_count, false);
+      maps[input_map].apply(from_x, x, walk.visit_count, false, rounded);
       step.from_x = from_x;
       for (Index tick = 0; tick < walk.tick_count; ++tick) {
         const Index rows = step.rows = walk.ticks[tick];
         if (call.steps.starts.data || call.record[direction].data) prepare(direction, visits, rows);
         if (dropout.data) multiply_rows(fed, state[0], dropout, rows, layer.output);
-        if (Cell::recurrent_gates) maps[recurrent_map].apply(from_h, fed, rows, step.backwards);
+        if (Cell::recurrent_gates)
+          maps[recurrent_map].apply(from_h, fed, rows, step.backwards, rounded);
         Cell::forward(step);
         for (Index i = 0; i < rows; ++i)
           copy(row_of<T>(y, visits[i].place, visits[i].row), state[0][i], layer.output);
@@ -108,7 +111,7 @@ using ForwardMaps = Maps<T, Cell, ForwardMap<T>>;
 template <class T, class Cell>
 INLINE std::size_t place_packed(ForwardMaps<T, Cell>& maps, const Layer& layer, void* packed) {
   Arena arena{packed};
-  maps.place(layer, arena, [](const Linear<T>&, int) { return true; });
+  maps.place(layer, arena, nullptr, [](const Linear<T>&, int) { return true; });
   return arena.used;
 }
 
@@ -134,7 +137,7 @@ void forward(const Layer& layer, const Forward& call) {
   char* buffers;
   const auto lay_out = [&](Arena arena) {
     if (!layer.packed)
-      maps.place(layer, arena, [&](const Linear<T>& map, int) {
+      maps.place(layer, arena, bfloat16_products_for(layer, schedule), [&](const Linear<T>& map, int) {
         return schedule.steps >= least_steps_to_pack || map.inputs < lanes<T>;
       });
     sorted = arena.take<Row>(call.steps.batch);

@@ -12,14 +12,17 @@ struct GradientSum {
   Linear<T> total;  // the caller's arrays; null where no gradient is wanted
   Rows<T> weight;
   T* bias;
+  const NarrowKernels* narrow;  // for products in bfloat16, or null
   bool transposed;  // (inputs, outputs), for inputs so few that they would waste most lanes
   bool in_place;    // `weight` is the caller's array
   bool empty;
 
-  INLINE void place(Arena& arena, const Linear<T>& wanted, bool first_share) {
+  INLINE void place(Arena& arena, const Linear<T>& wanted, bool first_share,
+                    const NarrowKernels* bfloat16_products) {
     total = wanted;
+    narrow = bfloat16_products;
     empty = true;
-    const bool whole_vectors = total.inputs % lanes<T> == 0;
+    const bool whole_vectors = total.inputs % (narrow ? line_outputs : lanes<T>) == 0;
     transposed = total.inputs < (whole_vectors ? 3 : 8) * lanes<T>;
     in_place = first_share && whole_vectors && !transposed;
     bias = arena.take<T>(total.outputs + lanes<T>);
@@ -29,14 +32,24 @@ struct GradientSum {
   }
 
   // Adds the steps whose inputs are the rows of x, and whose outputs' gradients are those of dy.
-  OUT_OF_LINE void add(Rows<T> x, Rows<T> dy, Index steps) {
-    if (total.weight) {
-      const Rows<T> a = transposed ? x : dy, b = transposed ? dy : x;
-      multiply<T>({.rows = transposed ? total.inputs : total.outputs,
-                   .columns = transposed ? total.outputs : total.inputs, .depth = steps,
+  OUT_OF_LINE void add(Rows<T> x, Rows<T> dy, Index steps, void* rounded) {
+    const Rows<T> a = transposed ? x : dy, b = transposed ? dy : x;
+    const Index rows = transposed ? total.inputs : total.outputs;
+    const Index columns = transposed ? total.outputs : total.inputs;
+    if (total.weight && !narrow) {
+      multiply<T>({.rows = rows, .columns = columns, .depth = steps,
                    .a = a.data, .a_row = 1, .a_step = a.pitch,
                    .b = b.data, .b_panel = panel_width<T>, .b_step = b.pitch,
                    .c = weight, .add = !empty});
+    } else if constexpr (sizeof(T) == 4) {
+      if (total.weight) {
+        Line *const left = static_cast<Line*>(rounded), *right = left + NarrowMap::lines_in(rows, steps);
+        narrow->training->pack_transposed(left, a.data, a.pitch, rows, steps);
+        narrow->training->pack_transposed(right, b.data, b.pitch, columns, steps);
+        narrow->training->multiply_packed(
+            {{narrow, bfloat16, right, nullptr, nullptr}, rows, columns, steps, nullptr, 0,
+             weight.data, weight.pitch, nullptr, !empty, false, nullptr}, left);
+      }
     }
     if (total.bias) {
       const T one = 1;

@@ -1,6 +1,7 @@
 // The linear maps y = W x + b inside a cell: applying them, and packing them to be applied fast.
 #pragma once
 
+#include "kernel/narrow_map.h"
 #include "kernel/product.h"
 
 namespace twogate {
@@ -17,20 +18,30 @@ struct Linear {
 template <class T>
 struct ForwardMap {
   Linear<T> map;
-  T* panels;  // (panel, input, panel_width); null if not packed
+  T* panels;  // (panel, input, panel_width); null if not packed, or narrow
   T* bias;    // padded with zeros to whole panels
+  NarrowMap narrow;
   bool any_order;
 
+  INLINE Index padded_outputs() const {
+    return narrow ? round_up(narrow.lead + map.outputs, line_outputs)
+                  : round_up(map.outputs, panel_width<T>);
+  }
+
   INLINE void place(Arena& arena) {
-    const Index padded = round_up(map.outputs, panel_width<T>);
-    bias = arena.take<T>(padded);
-    panels = arena.take<T>(padded * map.inputs);
+    bias = arena.take<T>(padded_outputs());
+    if (narrow) return narrow.place(arena, map.outputs, map.inputs);
+    panels = arena.take<T>(padded_outputs() * map.inputs);
   }
 
   void pack() const {
     const auto [weight, given_bias, outputs, inputs] = map;
-    clear(bias, round_up(outputs, panel_width<T>));
-    if (given_bias) copy(bias, given_bias, outputs);
+    clear(bias, padded_outputs());
+    if (given_bias) copy(bias + narrow.lead, given_bias, outputs);
+    if constexpr (sizeof(T) == 4) {
+      if (narrow.rounded) narrow.matrix.kernels->training->pack(narrow.rounded, weight, outputs, inputs);
+      if (narrow) return;
+    }
     for (Index j = 0; j < outputs; j += lanes<T>) {
       T* to = panels + j / panel_width<T> * inputs * panel_width<T> + j % panel_width<T>;
       const Index count = least(lanes<T>, outputs - j);
@@ -49,8 +60,12 @@ struct ForwardMap {
     }
   }
 
-  // y[i] = W x[i] + b for the first `rows` rows.
-  INLINE void apply(Rows<T> y, Rows<T> x, Index rows, bool backwards) const {
+  // y[i] = W x[i] + b for the first `rows` rows, from column narrow.lead on.
+  INLINE void apply(Rows<T> y, Rows<T> x, Index rows, bool backwards, void* rounded) const {
+    if constexpr (sizeof(T) == 4)
+      if (narrow)
+        return narrow.apply({{}, rows, map.outputs, map.inputs, x.data, x.pitch, y.data, y.pitch,
+                             bias, false, backwards, rounded});
     if (!panels) return apply_unpacked(y, x, rows);
     multiply<T>({.rows = rows, .columns = map.outputs, .depth = map.inputs,
                  .a = x.data, .a_row = x.pitch, .a_step = 1,
@@ -95,12 +110,18 @@ template <class T>
 struct BackwardMap {
   Linear<T> map;
   T* panels;  // (panel, output, panel_width); null reads W in place, in whole vectors
+  NarrowMap narrow;
 
   INLINE void place(Arena& arena) {
+    if (narrow) return narrow.place(arena, map.inputs, map.outputs);
     panels = arena.take<T>(round_up(map.inputs, panel_width<T>) * map.outputs);
   }
 
   void pack() const {
+    if constexpr (sizeof(T) == 4)
+      if (narrow)
+        return narrow.matrix.kernels->training->pack_transposed(narrow.rounded, map.weight,
+                                                                map.inputs, map.inputs, map.outputs);
     constexpr Index band = 8;  // rows at a time, so that both reads and writes fill cache lines
     for (Index first = 0; first < map.outputs; first += band) {
       for (Index j = 0; j < map.inputs; j += panel_width<T>) {
@@ -115,7 +136,12 @@ struct BackwardMap {
   }
 
   // dx[i] = dy[i] W, or dx[i] += dy[i] W, for the first `rows` rows.
-  INLINE void apply(Rows<T> dx, Rows<T> dy, Index rows, bool add, bool backwards) const {
+  INLINE void apply(Rows<T> dx, Rows<T> dy, Index rows, bool add, bool backwards,
+                    void* rounded) const {
+    if constexpr (sizeof(T) == 4)
+      if (narrow)
+        return narrow.apply({{}, rows, map.inputs, map.outputs, dy.data, dy.pitch, dx.data, dx.pitch,
+                             nullptr, add, backwards, rounded});
     Product<T> p{.rows = rows, .columns = map.inputs, .depth = map.outputs,
                  .a = dy.data, .a_row = dy.pitch, .a_step = 1,
                  .b = panels, .b_panel = map.outputs * panel_width<T>, .b_step = panel_width<T>,

@@ -11,36 +11,38 @@ namespace {
 // Packing costs about as much as applying a map to this many rows saves.
 constexpr Index least_steps_to_pack = 20;
 
+INLINE const NarrowKernels* bfloat16_products_for(const Layer& layer, const Schedule& schedule) {
+  return schedule.steps >= least_steps_to_pack ? layer.bfloat16_products : nullptr;
+}
+
 // A layer's maps, as ForwardMap or BackwardMap.
 template <class T, class Cell, class Map>
 struct Maps {
   Map of[2][map_count];  // per direction
 
-  // Gives room in `arena` to each map for which packs(map) is true.
+  // Gives room in `arena` to each map for which packs(map) is true. With `bfloat16_products`, that
+  // is for its weights in bfloat16.
   template <class Packs>
-  INLINE void place(const Layer& layer, Arena& arena, Packs packs) {
+  INLINE void place(const Layer& layer, Arena& arena, const NarrowKernels* bfloat16_products,
+                    Packs packs) {
     for (int d = 0; d < layer.directions; ++d) {
       UNROLLED for (int which = 0; which < map_count; ++which) {
         Map& map = of[d][which] = {};
         map.map = map_of<T, Cell>(layer, layer.weights[d], which);
-        if (map.map.outputs && packs(map.map, which)) map.place(arena);
+        if (!map.map.outputs) continue;
+        if (layer.narrow[d][weight_ih].kernels) map.narrow = narrow_map_of<Cell>(layer, d, which);
+        else if (packs(map.map, which)) map.narrow.matrix = {bfloat16_products, bfloat16, {}, {}, {}};
+        else continue;
+        map.place(arena);
       }
     }
   }
 
   void pack(int direction, int which) const {
-    if (of[direction][which].panels) of[direction][which].pack();
+    const Map& map = of[direction][which];
+    if (map.panels || map.narrow) map.pack();
   }
 };
-
-// body(worker, task) for each task.
-template <class Body>
-INLINE void for_tasks(Threads threads, Index count, Body body) {
-  const auto call = [](void* body, int worker, Index task) {
-    (*static_cast<Body*>(body))(worker, task);
-  };
-  run_tasks(threads, count, call, &body);
-}
 
 template <class Maps>
 INLINE void pack_all(const Maps& maps, int directions, Threads threads) {

@@ -20,15 +20,15 @@ Parameter find_parameter(const char* name) {
                                    "gain_ih", "gain_hh", "gain_c", "bias_c"}));
 }
 
-// The data of a parameter or its gradient. One that the cell does not have is refused.
-template <class Tensor>
-void* parameter_data(const LayerObject& owner, Parameter parameter, const Tensor& tensor) {
+// Returns use(the shape of a parameter). One that the cell does not have is refused.
+template <class Use>
+void* with_shape(const LayerObject& owner, Parameter parameter, Use use) {
   const Layer& layer = owner.layer;
   const CellInfo& cell = owner.info();
   const Index rows = cell.gates * layer.hidden;
   const auto data = [&](bool has, Shape shape) {
     require(has, "weights", " do not fit the cell");
-    return contiguous(tensor, "a weight", dtype_of(layer), shape);
+    return use(shape);
   };
   switch (parameter) {
     case weight_ih: return data(true, {rows, layer.input});
@@ -43,6 +43,14 @@ void* parameter_data(const LayerObject& owner, Parameter parameter, const Tensor
     case parameter_count: break;
   }
   return nullptr;
+}
+
+// The data of a parameter or its gradient.
+template <class Tensor>
+void* parameter_data(const LayerObject& owner, Parameter parameter, const Tensor& tensor) {
+  return with_shape(owner, parameter, [&](Shape shape) {
+    return contiguous(tensor, "a weight", dtype_of(owner.layer), shape);
+  });
 }
 
 // The arrays of one call, checked against the layer and against x.
@@ -125,7 +133,7 @@ int find_cell(const Kernels& kernels, const std::string& name) {
 
 LayerObject::LayerObject(const Kernels& kernels, const std::string& cell,
                          const std::string& activation, double gate_slope, bool reverse,
-                         nb::handle names, nb::handle arrays)
+                         nb::handle names, nb::handle arrays, const NarrowKernels* bfloat16_products)
     : kernels(kernels) {
   layer.cell = find_cell(kernels, cell);
   layer.activation = Activation(index_of(activation.c_str(), {"tanh", "relu", "linear"}));
@@ -137,25 +145,44 @@ LayerObject::LayerObject(const Kernels& kernels, const std::string& cell,
   layer.directions = static_cast<int>(total / count);
   parameters.reserve(count), weights.reserve(total);
   for (nb::handle name : names) parameters.push_back(find_parameter(nb::cast<const char*>(name)));
-  for (std::size_t i = 0; i < total; ++i) weights.push_back(item<Input>(arrays, i));
-
-  const auto matrix = [&](Parameter parameter) -> const Input* {
-    const std::size_t i = std::ranges::find(parameters, parameter) - parameters.begin();
-    if (i >= count) return nullptr;
-    require(weights[i].is_valid() && weights[i].ndim() == 2, "weights", " must be matrices");
-    return &weights[i];
+  const auto position = [&](Parameter parameter) -> std::size_t {
+    return std::ranges::find(parameters, parameter) - parameters.begin();
   };
-  const Input *ih = matrix(weight_ih), *hr = matrix(weight_hr);
-  require(ih && (matrix(weight_hh) || !info().recurrent_gates), "weights", " are incomplete");
-  layer.float64 = ih->dtype() == nb::dtype<double>();
-  layer.projected = hr;
-  layer.input = ih->shape(1);
-  layer.hidden = ih->shape(0) / info().gates;
-  layer.output = hr ? hr->shape(0) : layer.hidden;
+  require(position(weight_ih) < count && (position(weight_hh) < count || !info().recurrent_gates),
+          "weights", " are incomplete");
+  const bool narrow = nb::isinstance<MatrixObject>(arrays[position(weight_ih)]);
+  if (narrow) matrices.resize(total);
+  for (std::size_t i = 0; i < total; ++i) {
+    const bool is_narrow = narrow && parameters[i % count] < bias_ih;
+    if (is_narrow) matrices[i] = nb::cast<const MatrixObject&>(arrays[i]).packed;
+    weights.push_back(is_narrow ? Input{} : item<Input>(arrays, i));
+  }
+
+  const auto matrix_size = [&](Parameter parameter, int axis) -> Index {
+    const std::size_t i = position(parameter);
+    if (narrow) return axis ? matrices[i]->inputs : matrices[i]->outputs;
+    require(weights[i].is_valid() && weights[i].ndim() == 2, "weights", " must be matrices");
+    return weights[i].shape(axis);
+  };
+  layer.projected = position(weight_hr) < count;
+  layer.input = matrix_size(weight_ih, 1);
+  layer.hidden = matrix_size(weight_ih, 0) / info().gates;
+  layer.output = layer.projected ? matrix_size(weight_hr, 0) : layer.hidden;
+  layer.float64 = !narrow && weights[position(weight_ih)].dtype() == nb::dtype<double>();
+  if (!narrow && !layer.float64) layer.bfloat16_products = bfloat16_products;
   require(layer.input && layer.hidden && layer.output, "weights", " must not be empty");
   for (std::size_t i = 0; i < total; ++i) {
     const Parameter parameter = parameters.at(i % count);
-    layer.weights[i / count].at[parameter] = parameter_data(*this, parameter, weights[i]);
+    if (!narrow || !matrices[i]) {
+      layer.weights[i / count].at[parameter] = parameter_data(*this, parameter, weights[i]);
+      continue;
+    }
+    with_shape(*this, parameter, [&](Shape shape) {
+      require(std::ranges::equal(shape, Shape{matrices[i]->outputs, matrices[i]->inputs}),
+              "a weight", " has the wrong shape");
+      return nullptr;
+    });
+    layer.narrow[i / count][parameter] = matrices[i]->view();
   }
   const auto& own = layer.weights[0].at;
   require(!info().layer_norm || (own[gain_ih] && own[gain_hh] && (own[gain_c] || states() == 1)),
@@ -192,6 +219,7 @@ void LayerObject::backward(const Input& x, const Input& tape, const Input& dy, n
                            nb::handle dinitial, const Output& dx, nb::handle dweights,
                            const StepsObject* steps, const Input& dropout, int threads,
                            std::uintptr_t parallel_for) const {
+  require(matrices.empty(), "narrow weights", " have no gradients");
   Arguments arguments(*this, x, steps);
   Backward call{};
   call.steps = arguments.steps;

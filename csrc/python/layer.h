@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "python/matrix.h"
 #include "python/steps.h"
 
 namespace twogate::python {
@@ -15,11 +16,13 @@ struct LayerObject {
   const Kernels& kernels;
   Layer layer{};
   std::vector<Parameter> parameters;  // of each direction, in the caller's order
-  std::vector<Input> weights;  // keeps alive what `layer` points to
+  std::vector<Input> weights;  // these two keep alive what `layer` points to
+  std::vector<std::shared_ptr<const PackedMatrix>> matrices;
   std::shared_ptr<void> packed;
 
   LayerObject(const Kernels& kernels, const std::string& cell, const std::string& activation,
-              double gate_slope, bool reverse, nb::handle names, nb::handle arrays);
+              double gate_slope, bool reverse, nb::handle names, nb::handle arrays,
+              const NarrowKernels* bfloat16_products);
 
   const CellInfo& info() const { return kernels.cells[layer.cell]; }
   int states() const { return info().states; }

@@ -13,6 +13,17 @@ using namespace nb::literals;
 namespace {
 
 const Kernels* chosen = nullptr;
+const NarrowKernels* chosen_narrow[precision_count];
+
+void choose(const NarrowKernels* narrow) {
+  for (int precision = 0; precision < precision_count; ++precision)
+    if (narrow->multiply[precision]) chosen_narrow[precision] = narrow;
+}
+
+void choose(const InstructionSet& set) {
+  chosen = set.kernels;
+  for (const NarrowKernels* narrow : set.narrow) choose(narrow);
+}
 
 // Never converted: a silent copy would swallow what is written to it.
 auto array(const char* name) { return nb::arg(name).noconvert().none(); }
@@ -21,7 +32,7 @@ auto array(const char* name) { return nb::arg(name).noconvert().none(); }
 
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // a layer that outlives the interpreter is the program's business
-  chosen = supported_instruction_sets().back().kernels;
+  choose(supported_instruction_sets().back());
 
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
@@ -30,9 +41,36 @@ NB_MODULE(_native, module) {
   });
   module.def("use_instruction_set", [](const std::string& name) {
     for (const InstructionSet& set : supported_instruction_sets())
-      if (name == set.name) return void(chosen = set.kernels);
+      if (name == set.name) return choose(set);
     require(false, name.c_str(), " is not supported here");
   });
+
+  module.def("narrow_sets", [] {
+    std::vector<std::string> names;
+    for (const NarrowKernels* narrow : supported_narrow_kernels()) names.push_back(narrow->name);
+    return names;
+  });
+  module.def("use_narrow_set", [](const std::string& name) {
+    for (const NarrowKernels* narrow : supported_narrow_kernels())
+      if (name == narrow->name) return choose(narrow);
+    require(false, name.c_str(), " is not supported here");
+  });
+  module.def("narrow_sets_in_use", [] {
+    nb::dict names;
+    for (int precision = 0; precision < precision_count; ++precision)
+      names[precision_names[precision]] = chosen_narrow[precision]->name;
+    return names;
+  });
+  module.def("trains_in_bfloat16", [] { return chosen_narrow[bfloat16]->training != nullptr; });
+
+  nb::class_<MatrixObject>(module, "Matrix")
+      .def(
+          "__init__",
+          [](MatrixObject* self, const std::string& precision, const Input& values,
+             const Input& scales) { new (self) MatrixObject(chosen_narrow, precision, values, scales); },
+          "precision"_a, array("values"), array("scales"))
+      .def("unpack", &MatrixObject::unpack, array("values"), array("scales"))
+      .def("multiply", &MatrixObject::multiply, array("x"), array("y"), "threads"_a);
 
   module.def(
       "record_width",
@@ -52,10 +90,13 @@ NB_MODULE(_native, module) {
       .def(
           "__init__",
           [](LayerObject* self, const std::string& cell, const std::string& activation,
-             double gate_slope, bool reverse, nb::handle names, nb::handle weights) {
-            new (self) LayerObject(*chosen, cell, activation, gate_slope, reverse, names, weights);
+             double gate_slope, bool reverse, nb::handle names, nb::handle weights, bool rounds) {
+            const NarrowKernels* narrow = chosen_narrow[bfloat16];
+            new (self) LayerObject(*chosen, cell, activation, gate_slope, reverse, names, weights,
+                                   rounds && narrow->training ? narrow : nullptr);
           },
-          "cell"_a, "activation"_a, "gate_slope"_a, "reverse"_a, "names"_a, "weights"_a)
+          "cell"_a, "activation"_a, "gate_slope"_a, "reverse"_a, "names"_a, "weights"_a,
+          "bfloat16"_a = false)
       .def("pack", &LayerObject::pack)
       .def("forward", &LayerObject::forward, array("x"), array("y"), "initial"_a, "final"_a,
            "steps"_a = nb::none(), array("record") = nb::none(), "training"_a = false,

@@ -25,13 +25,16 @@ Index real_steps(const Steps& steps, Index row) {
 
 }  // namespace
 
+int repaid_threads(double cost, int threads) {
+  return static_cast<int>(std::clamp<double>(cost / least_cost_per_thread, 1, std::max(threads, 1)));
+}
+
 Schedule plan_schedule(const Steps& steps, int directions, int threads, Index step_cost,
                        Index least_share, Index tile_rows) {
   const Index batch = steps.batch;
   Index total = 0;
   for (Index row = 0; row < batch; ++row) total += real_steps(steps, row);
-  const double repaid = double(total) * directions * step_cost / least_cost_per_thread;
-  const int workers = static_cast<int>(std::clamp<double>(repaid, 1, threads));
+  const int workers = repaid_threads(double(total) * directions * step_cost, threads);
   if (workers == 1 && batch <= most_rows) return {total, 1, batch, batch, 1, 1};
 
   // An odd number of threads is filled only by giving each a share of both directions.

@@ -19,6 +19,9 @@ struct Schedule {
   int workers;
 };
 
+// How many of the threads are worth waking for so many multiply-adds.
+int repaid_threads(double cost, int threads);
+
 // `step_cost` is in multiply-adds per row, direction and step. A thread gets at least
 // `least_share` real steps. Where it can be, a group is a multiple of `tile_rows`.
 Schedule plan_schedule(const Steps& steps, int directions, int threads, Index step_cost,

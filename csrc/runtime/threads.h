@@ -12,4 +12,13 @@ using Task = void (*)(void* context, int worker, Index task);
 // Subnormals count as zero inside them; the floating-point flags are restored afterwards.
 void run_tasks(Threads threads, Index count, Task task, void* context);
 
+// body(worker, task) for each task.
+template <class Body>
+static inline void for_tasks(Threads threads, Index count, Body body) {
+  const auto call = [](void* body, int worker, Index task) {
+    (*static_cast<Body*>(body))(worker, task);
+  };
+  run_tasks(threads, count, call, &body);
+}
+
 }  // namespace twogate

@@ -18,7 +18,19 @@ def instruction_sets() -> list[str]:
     """Those that this processor runs, narrowest first."""
 
 def use_instruction_set(name: str) -> None:
-    """For the layers made from now on."""
+    """For the layers and matrices made from now on, with its fastest narrow products."""
+
+def narrow_sets() -> list[str]:
+    """The builds of the narrow products that this processor runs. "emulated" ones are for tests."""
+
+def use_narrow_set(name: str) -> None:
+    """For the precisions that it has, in the layers and matrices made from now on."""
+
+def narrow_sets_in_use() -> dict[str, str]:
+    """By precision."""
+
+def trains_in_bfloat16() -> bool:
+    """Whether `Layer` heeds its `bfloat16`."""
 
 def record_width(cell: str, hidden: int, output: int, training: bool) -> int:
     """Values kept per step: H for each name that the cell's spec traces, then -H % 16 of scratch.
@@ -37,6 +49,21 @@ class Steps:
         batch_sizes: _Array | None = None,  # int64 (time,); excludes the other three
     ) -> None: ...
 
+class Matrix:
+    """A narrow matrix, as a packed copy of contiguous arrays."""
+
+    def __init__(
+        self,
+        precision: str,
+        values: _Array,  # (outputs, inputs): int8, or the bits of bfloat16 or float16 as uint16
+        scales: _Array | None,  # float32 (outputs,), for int8
+    ) -> None: ...
+    def unpack(self, values: _Array, scales: _Array | None) -> None:
+        """Write out what the constructor took."""
+
+    def multiply(self, x: _Array, y: _Array, threads: int) -> None:
+        """Write y (rows, outputs) from x (rows, inputs), in float32 with contiguous features."""
+
 class Layer:
     """One layer, of one direction or two. It refers to the weights; it does not copy them."""
 
@@ -48,7 +75,10 @@ class Layer:
         reverse: bool,  # of a lone direction; the second of two always runs in reverse
         names: Sequence[str],  # of one direction's parameters, in any order; biases are optional
         weights: Sequence[_Array],  # contiguous: those parameters, for each direction in turn
-    ) -> None: ...
+        bfloat16: bool = False,  # round the operands of float32 products, in calls of 20 visits up
+    ) -> None:
+        """The matrices may all be `Matrix` objects. Such a layer has no backward pass."""
+
     def pack(self) -> None:
         """Pack the weights now, for good. Otherwise each call reads their current values."""
 

@@ -111,7 +111,7 @@ def cases(draw):
     )
 
 
-def run_kernel(case, dtype, threads=1, upstream=None):
+def run_kernel(case, dtype, threads=1, upstream=None, bfloat16=False):
     """Returns the outputs [y, *state] and the gradients [dx, *dstate, *dweights]."""
 
     def cast(array):
@@ -126,7 +126,7 @@ def run_kernel(case, dtype, threads=1, upstream=None):
     tensors = (cast(case.x), list(map(cast, case.state)), weights)
     steps = Steps(case.lengths, case.mask, case.starts)
     call = Call(case.cell, names, *tensors, case.x.shape[1], 1, len(case.weights), steps)
-    call = call._replace(dropout_mask=cast(case.dropout))
+    call = call._replace(dropout_mask=cast(case.dropout), bfloat16=bfloat16)
     outputs, tape = list(map(unwritten, call.output_shapes())), unwritten(call.record_shape(True))
     forward(call, outputs, tape, True, np.asarray, (threads, 0))
     dx, *others = gradients = list(map(unwritten, call.gradient_shapes()))

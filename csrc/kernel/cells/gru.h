@@ -69,9 +69,9 @@ struct GruResetBefore {
     each_run<T>(s.rows, H, [&](Index i, auto j) {
       store(s.inner_input[i] + j, load(s.kept[i] + j) * load(s.fed[i] + j));
     });
-    s.inner->apply(s.from_h, s.inner_input, s.rows, s.backwards);
+    const Rows<T> hn = s.apply_inner(s.from_h);
     each_run<T, activation_run>(s.rows, H, [&](Index i, auto j) {
-      blend(s, i, j, s.f.candidate(load(s.from_x[i] + 2 * H + j) + load(s.from_h[i] + j)));
+      blend(s, i, j, s.f.candidate(load(s.from_x[i] + 2 * H + j) + load(hn[i] + j)));
     });
   }
 
@@ -83,7 +83,7 @@ struct GruResetBefore {
       const auto dh = load(s.dh[i] + j) + load(s.dy[i] + j);
       store(s.dinner_output[i] + j, s.f.candidate_gradient(n, dh * (1 - z)));
     });
-    s.inner->apply(s.spare, s.dinner_output, s.rows, false, s.backwards);
+    s.apply_inner();
     each_run<T>(s.rows, H, [&](Index i, auto j) {
       const auto kept = s.kept[i] + j;
       const auto h = load(kept - H), r = load(kept), z = load(kept + H), n = load(kept + 2 * H);

@@ -43,7 +43,7 @@ struct Lstm {
     each_run<T, activation_run>(s.rows, H, [&](Index i, auto j) {
       store(out[i] + j, load(s.kept[i] + 3 * H + j) * s.f.candidate(load(c[i] + j)));
     });
-    if (s.inner) s.inner->apply(s.h, out, s.rows, s.backwards);
+    if (s.inner) s.apply_inner(s.h);
   }
 
   template <class T>
@@ -54,7 +54,7 @@ struct Lstm {
       store(dh[i] + j, load(s.dh[i] + j) + load(s.dy[i] + j));
       store(s.dh[i] + j, 0);
     });
-    if (s.inner) s.inner->apply(s.spare, dh, s.rows, false, s.backwards);
+    if (s.inner) s.apply_inner();
     // With normalises_c, two rows are free for now: dfrom_h takes h's gradient at c', and
     // inner_input the candidate function's output.
     if constexpr (normalises_c) {

@@ -45,6 +45,7 @@ class Call(NamedTuple):
     dropout: float = 0.0  # between layers; both rates are 0 outside training
     recurrent_dropout: float = 0.0
     dropout_mask: AnyArray | None = None  # one layer's recurrent one, (directions, batch, size)
+    bfloat16: bool = False  # round the products' operands, if `engine.trains_in_bfloat16()`
 
     def sizes(self) -> tuple[int, int]:
         """The hidden size, and the size of h."""
@@ -102,7 +103,7 @@ def _exported(export: Export, arrays: Sequence[AnyArray | None]) -> list[Any]:
 
 def _prepare(call: Call, export: Export) -> tuple[_native.Layer, _native.Steps | None, Any]:
     """Made anew for each call, because a framework's weights can change without a sign."""
-    layer = engine.native_layer(call.cell, call.names, [*map(export, call.weights)])
+    layer = engine.native_layer(call.cell, call.names, [*map(export, call.weights)], call.bfloat16)
     steps = None if call.steps is None else _native.Steps(*_exported(export, call.steps))
     return layer, steps, None if call.dropout_mask is None else export(call.dropout_mask)
 

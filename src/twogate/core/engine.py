@@ -29,10 +29,24 @@ def instruction_set() -> str:
     return name
 
 
-def native_layer(cell: Cell, names: Sequence[str], weights: Sequence[object]) -> _native.Layer:
+def narrow_instructions() -> dict[str, str]:
+    """For each narrow precision, the instructions that its products use, such as "avx512_vnni"."""
+    instruction_set()
+    return _native.narrow_sets_in_use()
+
+
+def trains_in_bfloat16() -> bool:
+    """Whether the processor has the instructions that make bfloat16 products worth it."""
+    instruction_set()
+    return _native.trains_in_bfloat16()
+
+
+def native_layer(
+    cell: Cell, names: Sequence[str], weights: Sequence[object], bfloat16: bool = False
+) -> _native.Layer:
     """The kernel for one layer, from the parameters in `names`, for each direction in turn."""
     instruction_set()
-    return _native.Layer(*cell.kernel, names, weights)
+    return _native.Layer(*cell.kernel, names, weights, bfloat16)
 
 
 def set_num_threads(n: int) -> None:

@@ -4,10 +4,16 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from twogate.core.arrays import Array
+from twogate import _native
+from twogate.core import engine
+from twogate.core.arrays import Array, floats
+from twogate.errors import InputError
 
 Precision = Literal["int8", "bfloat16", "float16"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+MOST_INT8_INPUTS = 2**17  # with more, a sum of products might not fit an int32
+
+_STORED = {"int8": np.int8, "bfloat16": np.uint16, "float16": np.float16}
 
 
 def to_int8(rows: Array) -> tuple[Array, Array]:
@@ -34,17 +40,48 @@ def from_bfloat16(bits: Array) -> Array:
     return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
+def _bits(values: Array) -> Array:
+    return values.view(np.uint16) if values.dtype == np.float16 else values
+
+
+def _check(precision: Precision, values: Array, scales: Array | None) -> None:
+    if values.dtype != _STORED[precision] or values.ndim != 2 or not values.size:
+        raise InputError(
+            f"A matrix in {precision} needs {np.dtype(_STORED[precision])} values with two "
+            f"non-empty axes, got {values.dtype} of shape {values.shape}."
+        )
+    expected = values.shape[:1] if precision == "int8" else None
+    if (got := None if scales is None else scales.shape) != expected:
+        raise InputError(f"The scales of this {precision} matrix must be {expected}, got {got}.")
+    if precision == "int8" and values.shape[1] > MOST_INT8_INPUTS:
+        raise InputError(
+            f"An int8 matrix takes at most {MOST_INT8_INPUTS:,} inputs, got {values.shape[1]:,}. "
+            "Use bfloat16 or float16."
+        )
+    if precision == "int8" and values.min() == -128:
+        raise InputError("int8 weights must be from -127 to 127, got -128.")
+
+
 class NarrowMatrix:
-    """A matrix (outputs, inputs) in one of `PRECISIONS`. `np.asarray` widens it to float32."""
+    """A matrix (outputs, inputs) in one of `PRECISIONS`. `np.asarray` widens it to float32.
+
+    It is held once, packed for the kernels, and never changes.
+    """
 
     ndim = 2
     dtype = np.dtype(np.float32)  # of what it widens to, and of its products
 
     def __init__(self, precision: Precision, values: Array, scales: Array | None = None) -> None:
         """`values` are int8 with `scales` (outputs,), bfloat16's bits as uint16, or float16."""
+        _check(precision, values, scales)
         self.precision = precision
         self.shape: tuple[int, ...] = values.shape
-        self._values, self._scales = values, scales
+        engine.instruction_set()
+        self.packed = _native.Matrix(
+            precision,
+            _bits(np.require(values, requirements="CA")),
+            None if scales is None else np.require(scales, np.float32, "CA"),
+        )
 
     @classmethod
     def rounded(cls, matrix: Array, precision: Precision) -> "NarrowMatrix":
@@ -55,7 +92,10 @@ class NarrowMatrix:
 
     def stored(self) -> tuple[Array, Array | None]:
         """The values and scales, as the constructor takes them."""
-        return self._values, self._scales
+        values = np.empty(self.shape, _STORED[self.precision])
+        scales = np.empty(len(values), np.float32) if self.precision == "int8" else None
+        self.packed.unpack(_bits(values), scales)
+        return values, scales
 
     @property
     def size(self) -> int:
@@ -75,7 +115,12 @@ class NarrowMatrix:
 
     def product(self, x: Array) -> Array:
         """x (..., inputs) times the transpose, in float32."""
-        return self.reference_product(x).astype(np.float32)
+        rows = floats(x, "x", np.float32).reshape(-1, x.shape[-1])
+        if rows.strides[1] != rows.itemsize:
+            rows = np.ascontiguousarray(rows)
+        y = np.empty((len(rows), self.shape[0]), np.float32)
+        self.packed.multiply(rows, y, engine.num_threads())
+        return y.reshape(*x.shape[:-1], self.shape[0])
 
     def reference_product(self, x: Array) -> Array:
         """The product's definition, summed in float64. Only float16 leaves x unrounded."""

@@ -17,6 +17,7 @@ from twogate.core.trace import Trace, TracedCall
 from twogate.core.weights import (
     Sizes,
     Stack,
+    Weights,
     matrix_precision,
     named_arrays,
     parse_arrays,
@@ -38,6 +39,12 @@ class _Arguments(NamedTuple):
     mask: Array | None
     starts: Array | None
     shape: StateShape
+
+
+def _held(weights: Weights, name: str) -> object:
+    """A parameter as the kernels take it."""
+    parameter = getattr(weights, name)
+    return parameter.packed if matrix_precision(parameter) else parameter
 
 
 class Recurrent:
@@ -78,9 +85,7 @@ class Recurrent:
             raise InputError("A layer is either reverse or bidirectional. Pass only one of them.")
         names = self._sizes.names(cell)
         self._kernels = [
-            engine.native_layer(
-                cell, names, [np.asarray(getattr(w, n)) for w in directions for n in names]
-            )
+            engine.native_layer(cell, names, [_held(w, n) for w in directions for n in names])
             for directions in self._weights
         ]
         for kernel in self._kernels:

@@ -6,6 +6,7 @@
 #include <functional>
 #include <initializer_list>
 #include <random>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,12 @@ struct Random {
     return drawn;
   }
 };
+
+inline void require(const char* name, double got, double right, double bound) {
+  if (!(std::abs(got - right) <= bound))
+    throw std::runtime_error(std::string(name) + " has " + std::to_string(got) + " for " +
+                             std::to_string(right));
+}
 
 struct CellCase {
   std::string name;
@@ -77,8 +84,11 @@ struct Case {
       counts[gain_c] = layer.hidden, counts[bias_c] = bias * layer.hidden;
     const double scale = 1 / std::sqrt(std::max({layer.input, layer.hidden, layer.output}));
     for (int d = 0; d < layer.directions; ++d)
-      for (int i = 0; i < parameter_count; ++i)
+      for (int i = 0; i < parameter_count; ++i) {
         weights[d][i] = random.values(counts[i], scale, along_weights);
+        if (i < bias_ih)  // exact in float16 too
+          for (Dual& each : weights[d][i]) each.value = std::rint(each.value * 2048) / 2048;
+      }
     x = random.values(time * batch * layer.input, 2, along_x);
     if (random.chance(0.9)) dy = random.values(time * batch * layer.directions * layer.output, 1);
     for (int part = 0; part < states(); ++part) {

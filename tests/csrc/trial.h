@@ -7,6 +7,7 @@
 #include <string>
 #include <thread>
 
+#include "narrow.h"
 #include "reference.h"
 #include "runtime/memory.h"
 #include "strided.h"
@@ -29,11 +30,6 @@ class Trial {
     while (call.cell.name != kernels.cells[layer.cell].name)
       if (++layer.cell == kernels.cell_count) throw std::runtime_error("no " + call.cell.name);
     for (int d = 0; d < layer.directions; ++d) layer.weights[d] = stored(weights[d], d, true);
-    if (random.chance(0.5)) {
-      packed.reset(twogate::allocate(kernels.pack(layer, nullptr)));
-      kernels.pack(layer, packed.get());
-      layer.packed = packed.get();
-    }
     if (call.packed_sequence) offsets = {0};
     for (Index t = 0; call.packed_sequence && t < call.time; ++t)
       offsets.push_back(offsets.back() + std::ranges::count_if(call.lengths,
@@ -42,7 +38,30 @@ class Trial {
 
   // Throws if a result is wrong.
   void run() {
+    if (random.chance(0.5)) pack();
     forward(false);
+    backward(forward(true));
+  }
+
+  // The case's matrices are exact in float16. For the other two, `check_product` is the strict test.
+  void run_narrow(const twogate::NarrowKernels& narrow, twogate::Precision precision) {
+    const Index inputs[] = {layer.input, layer.output, layer.hidden};
+    std::deque<twogate::PackedMatrix> matrices;
+    for (int d = 0; d < layer.directions; ++d) {
+      for (int i = 0; i < bias_ih; ++i) {
+        if (!std::exchange(layer.weights[d].at[i], nullptr)) continue;
+        const Narrowed matrix(weights[d][i], inputs[i], precision);
+        layer.narrow[d][i] = matrices.emplace_back(matrix.packed(narrow)).view();
+      }
+    }
+    if (random.chance(0.5)) pack();
+    if (precision != twogate::float16) expect_rounding();
+    forward(false);
+  }
+
+  void run_in_bfloat16(const twogate::NarrowKernels& narrow) {
+    layer.bfloat16_products = &narrow;
+    expect_rounding();
     backward(forward(true));
   }
 
@@ -56,6 +75,20 @@ class Trial {
   std::unique_ptr<void, decltype(&twogate::release)> packed{nullptr, twogate::release};
   std::vector<Index> offsets;
   std::deque<Strided<T>> arrays;
+  double output_bound = sizeof(T) == 8 ? 1e-13 : 1e-5, slope_bound = sizeof(T) == 8 ? 1e-12 : 1e-4;
+  double least_kink = sizeof(T) == 8 ? 0 : 1e-6;
+
+  // Operands with 8 bits. Normalising a few values, and kinks, magnify their errors.
+  void expect_rounding() {
+    output_bound = slope_bound = call.cell.layer_norm() ? 0.5 : 0.1;
+    least_kink = 0.05;
+  }
+
+  void pack() {
+    packed.reset(twogate::allocate(kernels.pack(layer, nullptr)));
+    kernels.pack(layer, packed.get());
+    layer.packed = packed.get();
+  }
 
   twogate::Weights stored(std::vector<T> (&to)[parameter_count], int d, bool with_values) {
     twogate::Weights data{};
@@ -115,13 +148,7 @@ class Trial {
     if (layer.activation != Activation::tanh)
       for (const Dual& each : right) size = std::max(size, std::abs(each.value));
     for (std::size_t i = 0; i < got.size(); ++i)
-      require(name, got[i], right[i].value, size * (layer.float64 ? 1e-13 : 1e-5));
-  }
-
-  static void require(const char* name, double got, double right, double bound) {
-    if (!(std::abs(got - right) <= bound))
-      throw std::runtime_error(std::string(name) + " has " + std::to_string(got) + " for " +
-                               std::to_string(right));
+      require(name, got[i], right[i].value, size * output_bound);
   }
 
   // The gradients, times the leaves' random signs, must add up to the loss's slope along those.
@@ -162,11 +189,11 @@ class Trial {
       for (int i = 0; i < parameter_count; ++i)
         add_gradient(dweights[d][i], call.weights[d][i], along_weights);
     }
-    if (!layer.float64 && expected.nearest_kink < 1e-6) return;
+    if (expected.nearest_kink < least_kink) return;
     const char* names[] = {"the slope along x", "the slope along h0", "the slope along the weights"};
     for (int k = 0; k < slope_count; ++k)
       require(names[k], slope.slopes[k], loss.slopes[k],
               // Subnormals are flushed, so a gradient that has faded away is zero.
-              std::sqrt(squares.slopes[k]) * (layer.float64 ? 1e-12 : 1e-4) + 1e-30);
+              std::sqrt(squares.slopes[k]) * slope_bound + 1e-30);
   }
 };
