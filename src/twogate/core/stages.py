@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -91,7 +91,7 @@ class Embedding(Stage):
     """Looks tokens (batch, time) up in a table. With `mask_zero`, token 0 marks a skipped step."""
 
     kind = "embedding"
-    weight: Array | NarrowMatrix
+    weight: Array | Any  # or a NarrowMatrix
     mask_zero: bool = False
 
     def __post_init__(self) -> None:
@@ -127,7 +127,7 @@ class Dense(Stage):
     """x @ weight.T + bias."""
 
     kind = "dense"
-    weight: Array | NarrowMatrix
+    weight: Array | Any  # or a NarrowMatrix
     bias: Array | None = None
 
     def __post_init__(self) -> None:

@@ -12,7 +12,7 @@ _TYPES: dict[Precision, type] = {"int8": np.int8, "bfloat16": np.uint16, "float1
 
 
 def to_tensors(parameters: Mapping[str, Array | NarrowMatrix]) -> dict[str, Array]:
-    tensors = {}
+    tensors: dict[str, Array] = {}
     for name, parameter in parameters.items():
         if isinstance(parameter, NarrowMatrix):
             parts = zip((parameter.precision, "scales"), parameter.stored(), strict=True)
