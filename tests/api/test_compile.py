@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import twogate as tg
 from tests.formats.c.building import run
 from tests.formats.c.networks import FIXED_LENGTHS, STREAMS, WINDOWS, inputs_for, normal
-from tests.graph.networks import denoiser, detector
+from tests.graph.networks import denoiser, detector, written
 from twogate.errors import ConversionError, InputError
+from twogate.formats.c.library import Instance
 from twogate.formats.c.source import Source
 
 
@@ -198,3 +199,19 @@ def test_refusals_say_what_to_do(tmp_path, monkeypatch):
     monkeypatch.delenv("CC", raising=False)
     with pytest.raises(ConversionError, match=r"needs a C compiler.*apt install"):
         tg.compile(tg.GRU(1, 4))
+
+
+def test_whole_numbers_step_and_call_without_the_slow_path(tmp_path, monkeypatch):
+    text = """(int64[1] token, bool[1] on, float[1, 90] h) => (int64[1] best, float[1, 90] hn) {
+        row = Gather (E, token) sum = Add (row, h) hn = Where (on, sum, h)
+        best = ArgMax <axis = 1, keepdims = 0> (hn) }"""
+    graph = tg.load(written(text, tmp_path / "m.onnx", E=(50, 90)), states={"h": "hn"})
+    fast, h = tg.compile(graph), normal(1, 90)
+    ours, theirs = fast.stream(), graph.stream()
+    with pytest.raises(InputError, match="from -50 to 49, got 4294967297"):
+        ours.step(np.array([2**32 + 1]), np.array([True]))
+    monkeypatch.delattr(Instance, "run")
+    for token, on in [(3, True), (-1, False), (49, True)]:
+        inputs = np.array([token]), np.array([on])
+        assert_same(ours.step(*inputs), theirs.step(*inputs))
+        assert_same(fast(*inputs, h), graph(*inputs, h))

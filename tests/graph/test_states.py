@@ -171,3 +171,47 @@ def test_the_states_given_are_all_of_them(tmp_path, caplog):
 def test_real_models(shared, name, expected, caplog):
     assert tg.load(shared / "models" / name).states == expected
     assert "unclear" not in caplog.text
+
+
+def echo(gate, mic, far, h):
+    y, h = gate(mic * far, h)
+    residual = mic - far * y.sigmoid()
+    return residual * y, residual, h
+
+
+def fusion(gate, audio, video):
+    fused = (g := gate(audio * video).sigmoid()) * audio + (1 - g) * video
+    return gate(fused), fused
+
+
+def cache_first(conv, cache, x):
+    return cached(conv, x, cache)
+
+
+def cache_out_first(conv, x, cache):
+    return cached(conv, x, cache)[::-1]
+
+
+@pytest.mark.parametrize(
+    ("step", "module", "shapes", "question"),
+    [
+        (echo, nn.GRU(4, 4), [FRAME] * 3, "b may come back as .*q"),
+        (fusion, nn.Linear(4, 4), [ROW] * 2, "b may come back as q"),
+        (cache_first, nn.Conv1d(4, 4, 3), [(1, 4, 2), (1, 4, 1)], "a may come back as q"),
+        (cache_out_first, nn.Conv1d(4, 4, 3), [(1, 4, 1), (1, 4, 2)], "b may come back as p"),
+    ],
+)
+def test_a_second_signal_or_a_misplaced_cache_is_a_question(
+    step, module, shapes, question, tmp_path
+):
+    graph = exported(step, [module], shapes, tmp_path / "m.onnx")
+    assert "b" not in graph.states
+    with pytest.raises(ConversionError, match=question):
+        graph.stream()
+
+
+@pytest.mark.parametrize("name", ["past_values", "state_of_charge"])
+def test_a_forecaster_s_input_is_not_paired_by_a_word_in_its_name(name, tmp_path):
+    text = f"""(float[4] covariates, float[4] {name}) => (float[4] mean, float[4] sigma) {{
+        s = Mul(covariates, {name}) mean = Sin(s) sigma = Exp(s) }}"""
+    assert tg.load(written(text, tmp_path / "m.onnx")).states == {}

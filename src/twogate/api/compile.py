@@ -22,7 +22,7 @@ from twogate.formats.c.subjects import ChainSubject
 from twogate.graph.model import Graph
 from twogate.graph.program import Program
 from twogate.graph.sizes import listed
-from twogate.graph.stream import GraphStream
+from twogate.graph.stream import GraphStream, results
 
 Model = TypeVar("Model", Recurrent, Chain, Graph)
 
@@ -58,7 +58,8 @@ def compile(
     )
     say("twogate.compile", [note.rstrip(".") for note in notes if not note.startswith("states:")])
     fast: object = object.__new__(_class_for(plain.__class__))
-    vars(fast).update(vars(plain), _plain=plain, _given_shapes=shapes, _library=library, _spare=[])
+    vars(fast).update(vars(plain), _plain=plain, _given_shapes=shapes, _library=library)
+    vars(fast).update(_spare=[], _callers=[])
     return cast("Model", fast)
 
 
@@ -110,7 +111,58 @@ class _Compiled:
         return f"compile({self._plain!r})"
 
 
+class _Caller:
+    """Calls of a graph with little overhead, for inputs that are exactly what its C takes."""
+
+    def __init__(self, library: Library, graph: Graph) -> None:
+        instance, program = Instance(library), library.source.subject.program
+        self._step, self._count = instance.stepper(), len(names := list(graph.inputs))
+        self._inputs = [names.index(name) for name in program.step_inputs]
+        self._states = [(names.index(name), instance.states[name]) for name in graph.states]
+        self._hidden = [view for name, view in instance.states.items() if name not in names]
+        self._suits = all(program.inputs[name].dtype == np.float32 for name in graph.states)
+        # Each output is one of the step's, by its place there, or else a view of a state.
+        sources: dict[str, int | Array] = {
+            after: instance.states[name] for name, after in program.states.items()
+        } | {name: at for at, name in enumerate(program.step_outputs)}
+        self._outputs = [(sources[name], shape) for name, shape in graph.outputs.items()]
+
+    def __call__(self, inputs: tuple[Any, ...]) -> Any:
+        """None unless the inputs suit it."""
+        if len(inputs) != self._count or not self._suits:
+            return None
+        for at, view in self._states:
+            if type(x := inputs[at]) is not np.ndarray or (x.shape, x.dtype) != (
+                view.shape,
+                view.dtype,
+            ):
+                return None
+            view[...] = x
+        for view in self._hidden:
+            view[...] = 0
+        if (y := self._step(tuple([inputs[at] for at in self._inputs]))) is None:
+            return None
+        made = y if type(y) is tuple else (y,)
+        return results(
+            [
+                made[x] if isinstance(x, int) else x.copy().reshape(shape)
+                for x, shape in self._outputs
+            ]
+        )
+
+
 class _CompiledGraph(_Compiled):
+    _callers: list[_Caller]  # that no call is using
+
+    def __call__(self, *inputs: ArrayLike) -> Any:
+        try:
+            caller = self._callers.pop()
+        except IndexError:
+            caller = _Caller(self._library, self._plain)
+        y = caller(inputs)
+        self._callers.append(caller)
+        return Graph.__call__(cast("Graph", self), *inputs) if y is None else y
+
     def _run(self, given: Mapping[str, Array]) -> list[Array]:
         face, program = self._library.face, self._library.source.subject.program
         if any(x.shape != program.inputs[name].shape for name, x in given.items()):

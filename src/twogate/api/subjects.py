@@ -27,6 +27,10 @@ from twogate.tasks.base import ChainModel
 
 MOST_WEIGHTS = 2**24
 MOST_STEPS = 2**20  # of a chain over a fixed length
+_LARGE_WHOLE_NUMBERS = (
+    "It multiplies or counts whole numbers, which C holds as floats: one that reaches "
+    f"{EXACT[-1]:,} becomes NaN."
+)
 _ROUNDED = "The float64 weights were rounded to float32."
 
 
@@ -130,6 +134,10 @@ def _of_graph(
     wide = any(y.dtype == np.float64 for node in nodes for y in node.outputs)
     carried = ", ".join(f"{name} <- {output}" for name, output in program.states.items())
     notes = [f"{note[0].upper()}{note[1:]}." for note in notes] + [_ROUNDED] * wide
+    maps = (node.primitive for node in nodes if isinstance(node.primitive, Map))
+    counts = any(program.inputs[name].dtype.kind in "iu" for name in program.states)
+    if counts or any(m.dtype.kind in "iu" and m.function in ("multiply", "power") for m in maps):
+        notes.append(_LARGE_WHOLE_NUMBERS)
     return subject, [f"states: {carried}"] * bool(carried) + notes
 
 

@@ -105,7 +105,8 @@ class Graph:
         causes = {failure.rpartition(": ")[2] for failure in failures}
         always = len(causes) == 1 or (failures and not self._free.free)
         if always and not programs and not self._tracer.switches:
-            raise ConversionError(self._failure)
+            advice = f"; check the sizes given, {listed(self._shapes)}" * bool(self._shapes)
+            raise ConversionError(self._failure + advice)
         return programs
 
     def _count_states(self, program: Program) -> int:

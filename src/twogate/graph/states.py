@@ -13,8 +13,12 @@ from twogate.graph.tensor import Tensor
 _STATE_WORD = re.compile(
     r"[hc][xnt]?|(state|cache|hidden|cell|mem|buf|buffer)[sn]?|memory|carry|history|past"
 )
+_VAGUE_WORDS = {"past", "history", "memory"}  # a forecaster's inputs have these too
 _AFFIXES = {"in", "input", "out", "output", "new", "next", "prev", "old", "n", "updated"}
 _AFFIXES |= {"initial", "init", "final", "past", "present"}
+# What exporters call a tensor that its author left unnamed, if they do not number it.
+_GENERATED = {"args", "inputs", "outputs", "tensor", "identity", "getitem", "add", "mul", "tanh"}
+_GENERATED |= {"cat", "concat", "stack", "slice", "view", "squeeze", "unsqueeze", "transpose"}
 
 
 class Pairing(NamedTuple):
@@ -73,6 +77,17 @@ def _is_state_name(name: str) -> bool:
     return any(_STATE_WORD.fullmatch(word) for word in _words(name))
 
 
+def _is_surely_state_name(name: str) -> bool:
+    return any(_STATE_WORD.fullmatch(word) for word in set(_words(name)) - _VAGUE_WORDS)
+
+
+def _names_something_else(name: str) -> bool:
+    """As `video` and `sigma` do, and `b`, `input_5` and `hidden` do not."""
+    words = set(_words(name)) - _AFFIXES - _GENERATED
+    unnamed = any(word.isdigit() for word in words) or all(len(word) < 3 for word in words)
+    return not unnamed and not _is_surely_state_name(name)
+
+
 def _stem(name: str) -> list[str]:
     """What cache_in_0 shares with cache_out_0, state with stateN, and h0 with hn."""
     name = re.sub(r"(?<![a-z])([hc])_?[0n]", r"\1", name)
@@ -94,7 +109,7 @@ class _Matcher:
         flow = self._flows
         self._result = next(iter(self._outputs), "")
         self._match(lambda x, y: x in flow[y].recurred)
-        self._match(lambda x, y: _is_state_name(x) and _stem(x) == _stem(y))
+        self._match(self._is_named_alike)
         spare = self._spare_inputs()
         self._signal = next((x for x in spare if not _is_state_name(x)), next(iter(spare), ""))
         self._result = next(iter(self._spare_outputs()), "")
@@ -135,8 +150,18 @@ class _Matcher:
                 return
             self._found |= sure
 
+    def _is_named_alike(self, x: str, y: str) -> bool:
+        kept = _is_surely_state_name(x) or (_is_state_name(x) and x in self._flows[y].linear)
+        return kept and _stem(x) == _stem(y)
+
     def _is_carried(self, x: str, y: str) -> bool:
-        """As a cell that is spelled out in operators carries its state."""
+        """As a cell that is spelled out in operators carries its state.
+
+        Two signals are mixed in that way too, as in an echo canceller.
+        """
+        mixed = self._flows[y].linear - {x} or _names_something_else(x)
+        if mixed and not _is_surely_state_name(x) and _stem(x) != _stem(y):
+            return False
         beside = y != self._result or _is_state_name(x)
         if not beside and len(self._spare_outputs()) > 1:
             beside = not alike(self._inputs[x], self._inputs[self._signal])
@@ -150,10 +175,11 @@ class _Matcher:
         return _is_state_name(x) or not alike(self._inputs[x], self._inputs[self._signal])
 
     def _is_likely(self, x: str, y: str) -> bool:
-        if x == self._signal or y == self._result:
+        if x == self._signal or y == self._result or _names_something_else(y):
             return False
         ends_cell = is_cell_output(self._outputs[y], self._outputs[self._result])
-        return _is_state_name(x) or (ends_cell and x in self._flows[y].anyhow)
+        ends_cell &= x in self._flows[y].anyhow and not _names_something_else(x)
+        return _is_surely_state_name(x) or ends_cell
 
     def _is_in_line(self, x: str, y: str) -> bool:
         """Whether the outputs are in the inputs' order, as the states found so far confirm."""
@@ -167,10 +193,12 @@ class _Matcher:
         flow = self._flows[y]
         if x in flow.recurred or (_is_state_name(x) and x != self._signal):
             return True
+        others = len(self._spare_inputs()) > 1 and len(self._spare_outputs()) > 1
+        if others and x in flow.moved and flow.anyhow != {x}:  # a cache, wherever it stands
+            return True
         if x == self._signal:
-            others = len(self._spare_inputs()) > 1 and len(self._spare_outputs()) > 1
             return others and x in flow.updated
-        if y == self._result:
+        if y == self._result or x in flow.updated:
             return x in flow.updated
         returned = origins(self._outputs[y]) == {self._inputs[x]}
         return x in self._flows[self._result].anyhow and not returned

@@ -17,6 +17,7 @@ from tests.formats.onnx.random_graphs import random_graph
 from tests.formats.torch_export import everyday_torch
 from tests.graph.networks import denoiser, normal, written
 from twogate.core.branches import Sum
+from twogate.core.stages import Activation
 from twogate.core.time_stages import Flatten, Last, Recurrence
 from twogate.errors import ConversionError, InputError
 
@@ -247,3 +248,31 @@ def test_what_does_not_fit_a_graph_is_refused(options, error, message, tmp_path)
     with pytest.raises(error, match=message):
         tg.save(tg.load(denoiser(tmp_path / "net.onnx")), tmp_path / "net.c", **options)
     assert not (tmp_path / "net.c").exists()
+
+
+def test_whole_numbers_wrap_as_their_type_does_or_become_nan(tmp_path):
+    text = """(int64[1] a) => (float[1, 4] y, uint8[1] low, int8[1] small) {
+        large = Mul (a, K) row = Mod (large, N) y = Gather (E, row)
+        low = Cast <to = 2> (a) small = Cast <to = 3> (a) }"""
+    graph = tg.load(written(text, tmp_path / "m.onnx", K=[50021], N=[1009], E=(1009, 4)), states={})
+    built = BuiltGraph(graph, tmp_path)
+    assert "becomes NaN" in " ".join(built.report.notes)
+    for a in (-300, -1, 130, 335):
+        for actual, expected in zip(built([a]), graph([a]), strict=True):
+            assert_array_equal(actual, expected)
+    assert np.isnan(built([20001])[0]).all()
+
+
+def test_positions_along_a_window_take_no_flash(tmp_path):
+    text = "(float[time] x) => (int64 y) { y = ArgMax <keepdims = 0> (x) }"
+    graph, x = tg.load(written(text, tmp_path / "m.onnx")), normal(4000)
+    built = BuiltGraph(graph, tmp_path, shapes={"x": x.shape})
+    assert built.report.flash_bytes == 0
+    assert built(x)[0] == x.argmax()
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_clang_finds_no_unused_helper_in_plain_c(level, tmp_path):
+    chain = tg.Chain([dense(3, 8), Activation("relu"), dense(8, 1)])
+    Built(chain, tmp_path, ("clang", level, "-DTWOGATE_LANES=1"))
+    assert "relu" in (tmp_path / "net.h").read_text()

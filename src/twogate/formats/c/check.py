@@ -60,8 +60,8 @@ def check(
         raise ConversionError(
             f"The C, built with {compiler}, differs from {subject.reference_name} by {error:.1e}"
             f"{what} (its own {other} differ by {worst:.1e}), where "
-            f"{TOLERANCE:.0e} is allowed. Nothing was written. To export it unchecked, pass "
-            "--no-check."
+            f"{TOLERANCE:.0e} is allowed. Nothing was written or kept. Try real inputs, with "
+            "--sample (in Python, sample=); or export it unchecked, with --no-check."
         )
 
     if states:

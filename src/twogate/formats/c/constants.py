@@ -44,10 +44,21 @@ class Constant:
     def type(self) -> str:
         return type_of(self.values)
 
+    def _normal(self) -> Array:
+        """Subnormal weights, which weight decay leaves, would slow every step."""
+        tiny = np.finfo(np.float32).tiny
+        return (
+            np.where(np.abs(self.values) < tiny, 0, self.values)
+            if self.type == "float"
+            else self.values
+        )
+
+    def escaped(self) -> str:
+        """Its bytes inside a string literal, which compilers read ten times as fast as numbers."""
+        codes = np.array([b"\\%03o" % byte for byte in range(256)])
+        return codes[np.frombuffer(self._normal().tobytes(), np.uint8)].tobytes().decode()
+
     def lines(self) -> list[str]:
-        values = self.values
-        if self.type == "float":  # subnormal weights, which weight decay leaves, slow every step
-            values = np.where(np.abs(values) < np.finfo(np.float32).tiny, 0, values)
-        texts = literals(values)
+        texts = literals(values := self._normal())
         count, comma = (6, ", ") if self.type == "float" else (24 - 8 * (values.itemsize - 1), ",")
         return [comma.join(texts[at : at + count]) for at in range(0, len(texts), count)]

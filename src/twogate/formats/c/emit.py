@@ -11,7 +11,7 @@ import numpy as np
 from twogate.formats.c import routines
 from twogate.formats.c.constants import literal
 from twogate.formats.c.expressions import affine, call, pointwise, splat
-from twogate.formats.c.kernels import TOTAL, Call, Expression, Kernel, Leaf, Lookup
+from twogate.formats.c.kernels import TOTAL, Call, Expression, Kernel, Leaf
 from twogate.formats.c.layout import Kind, Strided
 from twogate.formats.c.operands import Function, Operands
 from twogate.formats.c.tiling import loops_of, partial_sums, term_strides, tiling_of
@@ -23,9 +23,7 @@ _Load = Callable[[], str]  # writes a factor's load, at the loops' current place
 
 
 def function_of(step: Leaf) -> Function:
-    if isinstance(step, Kernel):
-        return _Writer(step).function()
-    return routines.lookup(step) if isinstance(step, Lookup) else routines.byte_product(step)
+    return _Writer(step).function() if isinstance(step, Kernel) else routines.function_of(step)
 
 
 class _Writer:

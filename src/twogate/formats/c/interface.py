@@ -5,7 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from twogate.core.chain import Chain
 from twogate.errors import InputError
@@ -115,7 +117,7 @@ def of_graph(program: Program) -> Interface:
             kind = "float" if role == "State" else c_type(x)
             allowed, remark = None, f"{role} '{label[:60]}': {kind} {list(x.shape)}."
             if role == "Input" and kind != "float":
-                allowed = range(2) if x.dtype.kind == "b" else EXACT
+                allowed = range(2) if x.dtype.kind == "b" else _exact_in(np.iinfo(x.dtype))
                 allowed = range(-rows[x], rows[x]) if x in rows else allowed
                 remark += f" A value outside {allowed[0]} to {allowed[-1]} makes the outputs NaN."
             made.append(Port(label, f"{prefix}_{word}", kind, x.shape, allowed))
@@ -128,6 +130,10 @@ def of_graph(program: Program) -> Interface:
     functions = ("reset", "step", "get_state", "set_state") if states else ("predict",)
     usage = "Reads each input and writes each output, row-major. No two arrays may overlap."
     return Interface(functions, inputs, outputs, states, macros, usage)
+
+
+def _exact_in(limits: "np.iinfo[Any]") -> range:
+    return range(max(EXACT.start, limits.min), min(EXACT.stop, limits.max + 1))
 
 
 def table_rows(program: Program) -> dict[Tensor, int]:

@@ -75,6 +75,21 @@ class Lookup:
 
 
 @dataclass(eq=False)
+class Count:
+    """Evenly spaced positions, whose table would grow with a window."""
+
+    first: int
+    step: int
+    result: Strided
+
+    def reads(self) -> list[Strided]:
+        return []
+
+    def writes(self) -> list[Strided]:
+        return [self.result]
+
+
+@dataclass(eq=False)
 class ByteProduct:
     """Row-major `x` (M, K), as `narrow.Bytes` takes it, times the transpose of int8 `weights`."""
 
@@ -102,7 +117,7 @@ class Repeat:
         return [x for step in self.body for x in step.writes()]
 
 
-Leaf = Kernel | Lookup | ByteProduct
+Leaf = Kernel | Lookup | Count | ByteProduct
 Step = Leaf | Repeat
 
 

@@ -17,11 +17,16 @@ from twogate.core.notes import say
 from twogate.errors import ConversionError, InputError
 from twogate.formats.c import check, trials
 from twogate.formats.c.cache import Cache
+from twogate.formats.c.interface import Port
 from twogate.formats.c.layout import strides_in
 from twogate.formats.c.runner import complaint_of, dtype_of, find_compiler
 from twogate.formats.c.source import Source
 from twogate.formats.c.subjects import Subject
 from twogate.formats.c.trials import Arrays
+from twogate.graph.stream import results
+
+# One step's output, or a tuple. None, with nothing done, unless each input is exactly right.
+Stepper = Callable[[tuple[object, ...]], Any]
 
 _FLAGS = ("-O2", "-shared", "-fPIC", "-ffp-contract=fast")
 _FOR_THIS_PROCESSOR: tuple[list[str], ...] = (["-march=native"], ["-mcpu=native"], [])
@@ -33,7 +38,7 @@ class Library:
     """Built and checked once for each content, compiler and processor, and then cached."""
 
     def __init__(self, subject: Subject, sample: Arrays | None = None) -> None:
-        self.source = source = Source(subject, "model")
+        self.source = source = Source(subject, "model", readable=False)
         self.face = source.face
         self.unlocks = source.multiply_adds >= _LEAST_TO_UNLOCK
         files = {"model.c": source.code, "model.h": source.header}
@@ -123,16 +128,17 @@ class Instance:
         self.states = library.states_in(self.memory)
         self._addresses = self._work.ctypes.data, self.memory.ctypes.data
 
-    def stepper(self) -> Callable[[tuple[object, ...]], Any]:
-        """`_native.Compiled.step`; one that takes nothing, unless every array is of floats."""
+    def stepper(self) -> Stepper:
         library, face = self._library, self._library.face
-        if any(port.type != "float" for port in (*face.inputs, *face.outputs)):
-            return lambda _: None
         address = ctypes.cast(library.run, ctypes.c_void_p).value or 0
         inputs, outputs = ([port.shape for port in ports] for ports in (face.inputs, face.outputs))
-        return _native.Compiled(
+        native = _native.Compiled(
             address, self._work, self.memory, inputs, outputs, library.unlocks
-        ).step
+        )
+        if all(port.type == "float" for port in (*face.inputs, *face.outputs)):
+            return native.step
+        types = [y.dtype for y in library.source.subject.program.step_outputs.values()]
+        return _with_whole_numbers(native.step, face.inputs, types)
 
     def run(self, inputs: Sequence[Array], steps: int) -> list[Array]:
         """The outputs for inputs that each hold so many steps along a first axis."""
@@ -146,10 +152,43 @@ class Instance:
             ):
                 raise InputError(
                     f"The model's input {port.label} takes whole numbers from {port.allowed[0]} "
-                    f"to {port.allowed[-1]}, got {x[outside][0]}. Check the vocabulary."
+                    f"to {port.allowed[-1]}, got {x[outside][0]}. Check the vocabulary, or if "
+                    "it is no token, run the model uncompiled."
                 )
             arrays.append(np.ascontiguousarray(x, dtype_of(port)).reshape(steps, port.size))
         outputs = [np.empty((steps, *port.shape), dtype_of(port)) for port in face.outputs]
         pointers = [array.ctypes.data for array in (*arrays, *outputs)]
         self._library.run(*self._addresses, (ctypes.c_void_p * len(pointers))(*pointers), steps)
         return outputs
+
+
+def _with_whole_numbers(
+    step: Stepper, ports: Sequence[Port], types: Sequence[np.dtype[Any]]
+) -> Stepper:
+    """The native step passes pointers to float32 arrays, so int32 goes as a view of that type."""
+    whole_inputs = [
+        (at, port.allowed, held := np.zeros(port.shape, np.int32), held.view(np.float32))
+        for at, port in enumerate(ports)
+        if port.allowed
+    ]
+    whole_outputs = [(at, dtype) for at, dtype in enumerate(types) if dtype.kind != "f"]
+
+    def stepper(inputs: tuple[object, ...]) -> Any:
+        if len(inputs) != len(ports):
+            return None
+        given = list(inputs)
+        for at, allowed, held, view in whole_inputs:
+            x = np.asarray(x) if isinstance(x := given[at], int | np.integer) else x
+            if type(x) is not np.ndarray or x.shape != held.shape or x.dtype.kind not in "iub":
+                return None
+            if min(values := x.ravel().tolist()) < allowed.start or max(values) >= allowed.stop:
+                return None
+            held[...], given[at] = x, view
+        if (y := step(tuple(given))) is None or not whole_outputs:
+            return y
+        outputs = list(y) if len(types) > 1 else [y]
+        for at, dtype in whole_outputs:
+            outputs[at] = outputs[at].view(np.int32).astype(dtype)
+        return results(outputs)
+
+    return stepper

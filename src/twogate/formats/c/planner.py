@@ -4,15 +4,19 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.formats.c import layout
 from twogate.formats.c.fusion import Block
-from twogate.formats.c.interface import c_type
+from twogate.formats.c.interface import EXACT, c_type
 from twogate.formats.c.kernels import (
     TOTAL,
     ByteProduct,
     Call,
+    Count,
     Expression,
     Kernel,
     Lookup,
@@ -27,8 +31,10 @@ from twogate.formats.c.narrow import Bytes
 from twogate.formats.c.tiling import tiling_of
 from twogate.graph.primitives import Concat, Loop, Map, MatMul, Reduce, Reshape, Shape, Take, View
 from twogate.graph.program import Program
-from twogate.graph.tensor import Node, Tensor
+from twogate.graph.tensor import Node, Tensor, compact
 
+_GROWING = ("cast", "add", "subtract", "multiply", "negative", "power")  # of whole numbers
+_MOST_LISTED = 64  # evenly spaced whole numbers; more are counted out at run time
 _UNUSUAL = 1.15  # how much cheaper another layout must be, since its neighbours may pay for it
 
 
@@ -100,7 +106,7 @@ class _Planner:
         self._seen: dict[object, Sequence[Value]] = {}
 
     def run(self, program: Program, inputs: Sequence[Value]) -> list[Value]:
-        self._values = {x: layout.of_constant(value) for x, value in program.constants.items()}
+        self._values = {x: self._constant(value) for x, value in program.constants.items()}
         self._values.update(zip(program.inputs.values(), inputs, strict=True))
         for node in program.nodes:
             key = node.primitive, *(self._values[x] for x in node.inputs)
@@ -108,6 +114,16 @@ class _Planner:
                 self._seen[key] = self._node(node)
             self._values.update(zip(node.outputs, self._seen[key], strict=True))
         return [self._values[y] for y in program.outputs.values()]
+
+    def _constant(self, value: Array) -> Strided:
+        flat = compact(value).ravel()
+        if value.dtype == np.int64 and flat.size > _MOST_LISTED:
+            first, step = int(flat[0]), int(flat[1]) - int(flat[0])
+            if step and (np.diff(flat) == step).all():
+                result = layout.whole(Buffer(Kind.WORK, flat.size), compact(value).shape)
+                self._block.add(Count(first, step, result))
+                return layout.broadcast(result, value.shape)
+        return layout.of_constant(value)
 
     def _strided(self, x: Tensor) -> Strided:
         """x in one buffer, with digits that fall within its axes."""
@@ -145,7 +161,7 @@ class _Planner:
             case Concat(axis):
                 return [Joined(y.shape, axis, tuple(self._values[part] for part in node.inputs))]
             case Map(function, dtype):
-                return [self._map(function, node.inputs, y.shape, dtype.kind)]
+                return [self._map(function, node.inputs, y.shape, dtype)]
             case Reduce(function):
                 inner, outer = _axes(source := self._strided(x))
                 term = Term(replace(source, dims=outer), inner)
@@ -178,8 +194,11 @@ class _Planner:
         assert result is not None
         return result
 
-    def _map(self, function: str, inputs: Sequence[Tensor], shape: Shape, kind: str) -> Value:
-        if function == "cast" and (kind == "f" or (kind != "b" and inputs[0].dtype.kind != "f")):
+    def _map(
+        self, function: str, inputs: Sequence[Tensor], shape: Shape, dtype: np.dtype[Any]
+    ) -> Value:
+        kind = dtype.kind
+        if function == "cast" and (kind == "f" or np.can_cast(inputs[0].dtype, dtype)):
             return self._values[inputs[0]]  # every type is held as a float
         sources = [self._strided(x) for x in inputs]
         operands = [layout.broadcast(x, shape) for x in sources]
@@ -190,6 +209,8 @@ class _Planner:
             value = Call("nonzero" if kind == "b" else "truncate", tuple(operands))
         elif kind != "f" and function in ("divide", "power"):
             value = Call("truncate" if function == "divide" else "round", (value,))
+        if kind in "iu" and function in _GROWING:
+            value = _in_range(value, shape, dtype)
         return self._block.computed(value, shape)
 
     def _product(self, a: Strided, b: Strided, shape: Shape) -> Strided:
@@ -277,6 +298,17 @@ class _Planner:
         if value.buffer.kind is Kind.WEIGHTS:
             return self._even(x)
         return value if len(_axes(value)[0]) == 1 else self._block.copied(value, [0])
+
+
+def _in_range(value: Expression, shape: Shape, dtype: np.dtype[Any]) -> Expression:
+    """A short type wraps round. In any, what a float may not hold exactly becomes NaN."""
+
+    def number(n: int) -> Strided:
+        return layout.broadcast(layout.of_constant(np.array(n)), shape)
+
+    least, bits = np.iinfo(dtype).min, 8 * dtype.itemsize
+    value = Call("exact", (value, number(-1 if dtype.kind == "u" and bits > 16 else EXACT[0])))
+    return Call("wrap", (value, number(least), number(2**bits))) if bits <= 16 else value
 
 
 def _axes(x: Strided) -> list[Dims]:

@@ -1,17 +1,26 @@
-"""The two kernels that are no nest of strided loops: a table lookup, and an int8 product."""
+"""The kernels that are no nest of strided loops: a table lookup, a count and an int8 product."""
 
 import numpy as np
 
 from twogate.formats.c import layout
 from twogate.formats.c.constants import literal
 from twogate.formats.c.expressions import affine
-from twogate.formats.c.kernels import ByteProduct, Lookup
+from twogate.formats.c.kernels import ByteProduct, Count, Lookup
 from twogate.formats.c.operands import Argument, Function, element
 
 _PANEL = 64  # outputs whose weights lie together
 
 
-def lookup(step: Lookup) -> Function:
+def function_of(step: Lookup | Count | ByteProduct) -> Function:
+    if isinstance(step, Count):
+        line = f"FOR(i, {step.result.size}, 1) y[i] = (float)({step.first} + i * {step.step});"
+        return Function(
+            "count", f"Size {step.result.size}", [Argument("float", "y", step.result)], [line]
+        )
+    return _lookup(step) if isinstance(step, Lookup) else _byte_product(step)
+
+
+def _lookup(step: Lookup) -> Function:
     (count, width), rows = step.result.shape, step.table.shape[0]
     row_stride, stride = layout.strides_in(step.table.dims, step.table.shape)
     (spacing,) = layout.strides_in(step.indices.dims, [count])
@@ -34,7 +43,7 @@ def lookup(step: Lookup) -> Function:
     return Function("lookup", f"{count} of {rows} rows of {width}", arguments, lines)
 
 
-def byte_product(step: ByteProduct) -> Function:
+def _byte_product(step: ByteProduct) -> Function:
     """Weights go by panel, then by four inputs, then by output: a lane's bytes meet four inputs."""
     (rows, depth), padded = step.x.shape, step.result.buffer.size // step.x.shape[0]
     quads = step.scratch.size

@@ -78,7 +78,10 @@ class Source:
         start: dict[str, Array] | None = None,
         input_names: Sequence[str] = (),
         output_names: Sequence[str] = (),
+        readable: bool = True,
     ) -> None:
+        """Unless it must be `readable` and portable, large constants are written as bytes."""
+        self._readable = readable
         self.subject, self.stem, self.name, self.start = subject, stem, identifier(stem), start
         self.face = face = subject.interface
         self.plan = plan(passes.for_c(subject.program, int8), face.private_layout)
@@ -196,6 +199,7 @@ class Source:
             helpers=helpers,
             widths=[width for width in WIDTHS if str(width) in used],
             inline=self._inline,
+            readable=self._readable,
             constants=self._constants.values(),
             types={constant.type for constant in self._constants.values()},
         )

@@ -14,6 +14,7 @@ from twogate.core.arrays import Array
 from twogate.core.branches import walk
 from twogate.core.chain import Chain
 from twogate.core.mask_stages import Masking
+from twogate.core.notes import say
 from twogate.core.stages import Embedding, Scale
 from twogate.errors import FileError, InputError
 from twogate.formats.c.interface import table_rows
@@ -160,6 +161,8 @@ def graph_sample(program: Program, sample: Sample) -> Arrays:
             f"The sample lacks the input {missing[0]}. Expected an .npz file or a dict with "
             f"{expected}, got {', '.join(given) if isinstance(sample, Mapping) else 'one array'}."
         )
+    if carried := [name for name in given if name in program.states]:
+        say("The sample", [f"{', '.join(carried)} went unused, as states are carried from zero"])
     steps = {}
     for name, x in inputs.items():
         array = _finite(converted(given[name], name, x.dtype))
