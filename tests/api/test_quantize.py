@@ -1,5 +1,6 @@
 """`twogate.quantize` and `convert --quantize`: what comes back, its report, and the refusals."""
 
+import json
 import pickle
 from dataclasses import replace
 from importlib import import_module
@@ -16,7 +17,7 @@ from tests.graph import networks
 from tests.release.stored import FOLDER
 from tests.training.jobs import write_job
 from twogate.api.quantize import precision_of
-from twogate.core.narrow import PRECISIONS
+from twogate.core.narrow import PRECISIONS, NarrowMatrix
 from twogate.core.precision import with_arrays
 from twogate.core.stages import Activation, Dense, Embedding, Scale
 from twogate.errors import ConversionError, InputError
@@ -165,6 +166,8 @@ def test_a_recorded_loss_names_the_precision_without_one(tmp_path):
     report = tg.quantize(model, "int8", report=True)[1]
     assert report.better == "bfloat16"
     assert "takes the accuracy from" in report.warning
+    model.report["int8"]["quantized"]["int8"] = {}
+    assert tg.quantize(model, "int8", report=True)[1].metrics is None
 
 
 @each_precision
@@ -211,6 +214,25 @@ def test_quantizing_twice(caplog):
     assert "int8 dense])" in repr(tg.quantize(tg.Chain([small, dense(3, 2)]), "int8"))
     with pytest.raises(InputError, match=r"int8 already.*Quantize the original"):
         tg.quantize(small, "float16")
+
+
+def test_a_compiled_model_comes_back_compiled():
+    assert repr(tg.quantize(tg.compile(tg.GRU(3, 4)), "int8")).startswith("compile(")
+
+
+def test_the_command_exports_a_task_to_c_and_scores_it(cli, tmp_path):
+    source, data = FOLDER / "version_1" / "classify_ts.safetensors", released("classify_ts")[1]
+    options = ["--quantize", "int8", "--data", data, "--json"]
+    found = json.loads(cli("convert", source, tmp_path / "net.c", *options).stdout)
+    assert found["check"]
+    assert found["quantize"]["metrics"]["accuracy"].keys() == {"float32", "int8", "change"}
+
+
+def test_a_table_is_never_read_whole_and_can_be_tied_to_a_dense_layer(monkeypatch):
+    table = tg.quantize(tg.Chain([Embedding(normal(9, 24))]), "int8").stages[0]
+    tied, tokens = tg.Chain([table, Dense(table.weight)]), np.arange(9)
+    monkeypatch.delattr(NarrowMatrix, "stored")
+    assert_array_equal(pickle.loads(pickle.dumps(tied))(tokens).argmax(axis=1), tokens)
 
 
 def with_weight(value):

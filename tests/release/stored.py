@@ -14,10 +14,18 @@ import numpy as np
 import twogate as tg
 from twogate.core.cell import Cell
 from twogate.core.layers import build_layer
+from twogate.core.narrow import PRECISIONS
 from twogate.core.weights import Sizes
 
 FOLDER = Path(__file__).with_name("stored")
-_NEW_CELLS = ("layer_norm", "mingru", "mingru_positive")  # which need version 2
+_NEW_KINDS = ("layer_norm", "mingru", "mingru_positive", *PRECISIONS)  # which need version 2
+# Released models, and the precision that each is stored in again.
+_QUANTIZED = {
+    "chain_tagger": "int8",
+    "chain_text": "bfloat16",
+    "classify": "int8",
+    "layer_lstm_projected": "float16",
+}
 
 
 def answers(path):
@@ -74,10 +82,29 @@ def _new_models(scratch):
         first, shape = next(iter(graph.inputs.items()))
         given = {first: networks.normal(5, *shape).astype(float).round(3).tolist()}
         yield f"graph_{name}", graph, ".json", json.dumps(given)
+    yield "graph_mixer_int8", *_quantized_graph(scratch)
+    for name, precision in _QUANTIZED.items():
+        model = tg.quantize(tg.load(FOLDER / "version_1" / f"{name}.safetensors"), precision)
+        (given,) = FOLDER.glob(f"version_1/{name}.input.*")
+        yield f"{name}_{precision}", model, given.suffix, given.read_text()
     for name, task in VARIETIES.items():
+        if any(FOLDER.glob(f"*/{name}.safetensors")):
+            continue
         data, options = write_job(name, scratch)
         model = tg.train(task, data, progress=False, **options | {"hidden": 4, "epochs": 12})
         yield name, model, data.suffix, data.read_text()
+
+
+def _quantized_graph(scratch):
+    from tests.graph import networks
+
+    text = """(float[1, 1, 8] x, float[1, 1, 8] h) => (float[1, 1, 3] y, float[1, 1, 8] hn) {
+        all, hn = GRU <hidden_size = 8, linear_before_reset = 1> (x, W, R, , , h)
+        y = MatMul (hn, D)
+    }"""
+    path = networks.written(text, scratch / "graph.onnx", W=(1, 24, 8), R=(1, 24, 8), D=(8, 3))
+    given = {"x": networks.normal(5, 1, 1, 8).astype(float).round(3).tolist()}
+    return tg.quantize(tg.load(path), "int8"), ".json", json.dumps(given)
 
 
 if __name__ == "__main__":
@@ -85,7 +112,7 @@ if __name__ == "__main__":
         for name, model, suffix, text in _new_models(Path(scratch)):
             folder = (
                 FOLDER
-                / f"version_{2 if isinstance(model, tg.Graph) or name.endswith(_NEW_CELLS) else 1}"
+                / f"version_{2 if isinstance(model, tg.Graph) or name.endswith(_NEW_KINDS) else 1}"
             )
             folder.mkdir(parents=True, exist_ok=True)
             if not (path := folder / f"{name}.safetensors").exists():
@@ -95,3 +122,5 @@ if __name__ == "__main__":
                 if isinstance(model, tg.Graph):  # and its stream, after two steps of the input
                     (stream := model.stream()).process(*(x[:2] for x in json.loads(text).values()))
                     path.with_suffix(".stream.pickle").write_bytes(pickle.dumps(stream, 4))
+                elif name == "chain_tagger_int8":
+                    path.with_suffix(".pickle").write_bytes(pickle.dumps(model, 4))

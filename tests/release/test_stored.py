@@ -24,7 +24,7 @@ def test_a_released_file_gives_the_answers_that_it_gave(path):
     stored.check(path)
 
 
-@pytest.mark.parametrize("name", ["graph_denoiser", "graph_detector"])
+@pytest.mark.parametrize("name", ["graph_denoiser", "graph_detector", "graph_mixer_int8"])
 def test_a_released_pickle_of_a_stream_goes_on(name):
     stem = stored.FOLDER / "version_2" / name
     (x,), (y,) = (
@@ -33,6 +33,12 @@ def test_a_released_pickle_of_a_stream_goes_on(name):
     )
     stream = pickle.loads(stem.with_suffix(".stream.pickle").read_bytes())
     np.testing.assert_allclose(stream.process(x[2:]), y[2:], atol=1e-5)
+
+
+def test_a_released_pickle_of_a_quantized_chain_equals_its_file():
+    path = stored.FOLDER / "version_2" / "chain_tagger_int8.safetensors"
+    chain, tokens = pickle.loads(path.with_suffix(".pickle").read_bytes()), np.arange(9)
+    np.testing.assert_array_equal(chain(tokens), tg.load(path)(tokens))
 
 
 def test_the_files_cover_every_version_task_and_stage():

@@ -40,6 +40,12 @@ def from_bfloat16(bits: Array) -> Array:
     return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
+def widen(precision: Precision, values: Array, scales: Array | None) -> Array:
+    """Stored rows (..., n), with any scales (...,), as float32."""
+    wide = from_bfloat16(values) if precision == "bfloat16" else values.astype(np.float32)
+    return wide if scales is None else wide * scales[..., None]
+
+
 def _bits(values: Array) -> Array:
     return values.view(np.uint16) if values.dtype == np.float16 else values
 
@@ -109,9 +115,7 @@ class NarrowMatrix:
         return NarrowMatrix, (self.precision, *self.stored())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        values, scales = self.stored()
-        wide = from_bfloat16(values) if self.precision == "bfloat16" else values.astype(np.float32)
-        return np.asarray(wide if scales is None else wide * scales[:, None], dtype)
+        return np.asarray(widen(self.precision, *self.stored()), dtype)
 
     def product(self, x: Array) -> Array:
         """x (..., inputs) times the transpose, in float32."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from twogate.core.arrays import Array, frozen, positive
 from twogate.core.narrow import NarrowMatrix
+from twogate.core.narrow_table import NarrowTable
 from twogate.errors import InputError
 
 
@@ -96,6 +97,8 @@ class Embedding(Stage):
 
     def __post_init__(self) -> None:
         self._own("weight", ("tokens", "features"))
+        if type(table := self.weight) is NarrowMatrix:
+            object.__setattr__(self, "weight", NarrowTable(table.precision, *table.stored()))
 
     def output_shape(self, shape: SignalShape) -> SignalShape:
         return SignalShape(self.weight.shape[1])
@@ -111,15 +114,8 @@ class Embedding(Stage):
             )
         if self.mask_zero:
             mask = tokens != 0 if mask is None else mask & (tokens != 0)
-        return Signal(_rows(self.weight, tokens.astype(np.intp)), mask)
-
-
-def _rows(table: Array | NarrowMatrix, index: Array) -> Array:
-    """`table[index]`. Of a narrow table, only these rows are widened."""
-    if not isinstance(table, NarrowMatrix):
-        return table.take(index, axis=0)
-    parts = (part[index.ravel()] for part in table.stored() if part is not None)
-    return np.asarray(NarrowMatrix(table.precision, *parts)).reshape(*index.shape, table.shape[1])
+        table, index = self.weight, tokens.astype(np.intp)
+        return Signal(table.take(index) if isinstance(table, NarrowTable) else table[index], mask)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,12 +140,10 @@ class Dense(Stage):
 
     def apply(self, signal: Signal) -> Signal:
         x, weight = signal.values, self.weight
-        rows = x.reshape(-1, x.shape[-1])
         if isinstance(weight, NarrowMatrix):
-            y = weight.product(rows.astype(np.float32, copy=False))
+            y = weight.product(x)
         else:
-            y = rows @ weight.T
-        y = y.reshape(*x.shape[:-1], weight.shape[0])
+            y = (x.reshape(-1, x.shape[-1]) @ weight.T).reshape(*x.shape[:-1], len(weight))
         return Signal(y if self.bias is None else y + self.bias, signal.mask)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from twogate.core import layers
 from twogate.core.arrays import Array
 from twogate.core.narrow import NarrowMatrix, Precision
+from twogate.core.narrow_table import NarrowTable
 from twogate.core.recurrent import Recurrent
 from twogate.core.weights import named_arrays
 from twogate.graph import moves, ops
@@ -61,7 +62,7 @@ class Narrower:
 
     def __init__(self, precision: Precision) -> None:
         self._precision = precision
-        self._matrices: WeakValueDictionary[bytes, NarrowMatrix] = WeakValueDictionary()
+        self._matrices: WeakValueDictionary[object, NarrowMatrix] = WeakValueDictionary()
         self._layers: WeakValueDictionary[object, Recurrent] = WeakValueDictionary()
 
     def __call__(self, program: Program, is_weight: Callable[[Array], bool]) -> Program:
@@ -75,17 +76,17 @@ class Narrower:
             if not wide or not any(map(is_weight, wide)):
                 return None
             if isinstance(primitive, Take):
-                return [ops.embed(inputs[1], self._matrix(wide[0]))]
+                return [ops.embed(inputs[1], self._matrix(wide[0], NarrowTable))]
             groups = moves.split(moves.reshape(inputs[0], (-1, inputs[0].shape[2])), len(wide), 0)
             parts = [ops.linear(x, self._matrix(a)) for x, a in zip(groups, wide, strict=True)]
             return [moves.reshape(moves.concat(parts), y.shape)]
 
         return rewritten(program, rule)
 
-    def _matrix(self, wide: Array) -> NarrowMatrix:
-        key = _digest(wide)
+    def _matrix(self, wide: Array, kind: type[NarrowMatrix] = NarrowMatrix) -> NarrowMatrix:
+        key = kind, _digest(wide)
         if (matrix := self._matrices.get(key)) is None:
-            matrix = self._matrices[key] = NarrowMatrix.rounded(wide, self._precision)
+            matrix = self._matrices[key] = kind.rounded(wide, self._precision)
         return matrix
 
     def _layer(self, wide: Recurrent) -> Recurrent:

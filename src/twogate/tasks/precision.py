@@ -60,8 +60,14 @@ def keep_record(model: TaskModel, score: Callable[[Any], Mapping[str, Any]]) -> 
 
 def record_of(model: TaskModel) -> dict[str, Any]:
     """What `keep_record` kept; nothing if that does not describe these weights."""
-    record = model.report.get("int8")
-    return record if isinstance(record, dict) and record.get("checksum") == _checksum(model) else {}
+    record: Any = model.report.get("int8")
+    with suppress(LookupError, TypeError, AttributeError):  # users may change a report
+        scores = [record["float32"], *record.get("quantized", {}).values()]
+        scores += [record["int8"]] if "int8" in record else []
+        whole = all(math.isfinite(own[name]) for own in scores for name in scores[0])
+        if whole and record["checksum"] == _checksum(model):
+            return dict(record)
+    return {}
 
 
 def _checksum(model: TaskModel) -> int:
