@@ -91,6 +91,23 @@ def test_cells_compile(kind):
     assert_same(outcome(compiled, x), outcome(theirs, x))
 
 
+def test_torch_nn_layers_compile_as_they_did():
+    ours, theirs = pair("GRU", 3, 3)
+    torch.compile(ours, fullgraph=True, backend="eager")(x := randn(5, 2, 3))
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="RNN, GRU, or LSTM"):
+        torch.compile(lambda v: theirs(ours(v)[0]), fullgraph=True, backend="eager")(x)
+
+
+def test_an_accelerated_subclass_compiles_whole():
+    class Scaled(nn.LSTM):
+        def forward(self, x):
+            return super().forward(2 * x)[0]
+
+    layer, x = Scaled(3, 4).double(), randn(5, 2, 3)
+    expected = layer(x)
+    assert_same(torch.compile(tt.accelerate(layer), fullgraph=True, backend="eager")(x), expected)
+
+
 def test_vmap_inside_compiled_code():
     (ours, theirs), x = pair("GRU", 3, 4), randn(2, 3, 3)
     compiled = torch.compile(func.vmap(ours), fullgraph=True, backend="eager")
@@ -229,6 +246,25 @@ def test_tracers(tracer, options):
     assert_same(traced(other), model(other))
 
 
+@pytest.mark.parametrize("kind", KINDS + CELL_KINDS)
+def test_a_script_needs_no_twogate_and_the_model_keeps_our_module(kind):
+    (ours, theirs), x, file = pair(kind, 3, 4), randn(2, 3), io.BytesIO()
+    model = nn.Sequential(ours)
+    scripted = torch.jit.script(model)
+    assert "twogate::" not in str(scripted.inlined_graph)
+    torch.jit.save(scripted, file)
+    file.seek(0)
+    assert_same(outcome(torch.jit.load(file), x), outcome(theirs, x))
+    assert_same(outcome(model, x), outcome(theirs, x))
+    assert type(model[0]) is getattr(tt, kind)
+
+
+@pytest.mark.parametrize("options", [{"reset_after": False}, {"recurrent_dropout": 0.1}])
+def test_a_script_refuses_what_torch_nn_lacks(options):
+    with pytest.raises(ConversionError, match=f"{next(iter(options))}.*torch.export"):
+        torch.jit.script(Head(tt.GRU(3, 4, **options)))
+
+
 @pytest.mark.parametrize("accelerated", [False, True])
 @pytest.mark.parametrize("kind", ["GRU", "GRUCell"])
 def test_fx_runs_each_hook_once(kind, accelerated):
@@ -269,6 +305,7 @@ def to_onnx(layer, steps, dynamo, path):
 ONNX_CASES = [
     ("GRU", {"num_layers": 2, "bidirectional": True}, None),
     ("LSTM", {"bias": False}, None),
+    ("LSTM", {"proj_size": 3}, None),
     ("RNN", {"nonlinearity": "relu"}, None),
     ("GRU", {**VARIANTS[2][1], "bidirectional": True}, "mask"),
     ("LSTM", {**VARIANTS[3][1], "proj_size": 3, "bidirectional": True}, "lengths"),

@@ -40,7 +40,7 @@ def compare(request, monkeypatch):
         chooses = builtin.can_run if request.param == "cpu" else routing.goes_to_cudnn
         with monkeypatch.context() as patch:
             if request.param == "cpu":
-                patch.setattr(routing, "_is_ordinary", lambda call: False)
+                patch.setattr(routing, "is_ordinary", lambda call: False)
             patch.setattr(routing, "goes_to_cudnn", lambda c: taken.append(chooses(c)) or taken[-1])
             found = outcome(copy.deepcopy(module).to(request.param), move(x), move(state), **steps)
         assert_same([part.cpu() for part in flat(found)], expected)

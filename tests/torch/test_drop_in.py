@@ -11,10 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils import parametrizations, prune
-from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 import twogate.torch as tt
+from tests.torch.cases import (
+    LAYER_MISTAKES,
+    configurations,
+    draw_arguments,
+    dtypes,
+    every_mistake,
+    raised,
+)
 from tests.torch.helpers import (
     CELL_KINDS,
     KINDS,
@@ -34,26 +41,6 @@ pytestmark = [
 ]
 every_layer = pytest.mark.parametrize("kind", KINDS)
 every_module = pytest.mark.parametrize("kind", KINDS + CELL_KINDS)
-dtypes = st.sampled_from([torch.float32, torch.float64])
-
-
-@st.composite
-def configurations(draw):
-    kind = draw(st.sampled_from(KINDS))
-    options = {
-        "input_size": draw(st.integers(1, 9)),
-        "hidden_size": draw(st.sampled_from([2, 5, 16, 19, 33])),
-        "num_layers": draw(st.integers(1, 3)),
-        "dtype": draw(dtypes),
-        **{name: draw(st.booleans()) for name in ("bias", "batch_first", "bidirectional")},
-    }
-    if options["num_layers"] > 1:
-        options["dropout"] = draw(st.sampled_from([0, 0.3, 1]))
-    if kind == "LSTM" and draw(st.booleans()):
-        options["proj_size"] = draw(st.integers(1, options["hidden_size"] - 1))
-    if kind == "RNN":
-        options["nonlinearity"] = draw(st.sampled_from(["tanh", "relu"]))
-    return kind, options
 
 
 @settings(max_examples=250)
@@ -62,6 +49,7 @@ def test_generated_layers_match(configuration, data):
     kind, options = configuration
     ours, theirs = pair(kind, **options)
     assert repr(ours) == repr(theirs)
+    assert isinstance(ours, type(theirs))
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
     training = data.draw(st.booleans())
     frozen = data.draw(st.sets(st.sampled_from(list(theirs.state_dict()))))
@@ -69,19 +57,7 @@ def test_generated_layers_match(configuration, data):
         module.train(training)
         for name in frozen - {"weight_hh_l0"}:
             getattr(module, name).requires_grad_(False)
-    form = data.draw(st.sampled_from(["batch", "strided", "one", "empty", "sorted", "unsorted"]))
-    time, batch = data.draw(st.integers(1, 7)), data.draw(st.integers(1, 8))
-    rows = {"one": (), "empty": (0,)}.get(form, (batch,))
-    shape = (*rows, time) if ours.batch_first else (time, *rows)
-    x = randn(*shape, ours.input_size * (2 if form == "strided" else 1), dtype=options["dtype"])
-    x.requires_grad_(data.draw(st.booleans()))
-    state = random_state(ours, *rows) if data.draw(st.booleans()) else None
-    if form == "strided":
-        x = x[..., ::2]
-    if form in ("sorted", "unsorted"):
-        lengths = data.draw(st.lists(st.integers(1, time), min_size=batch, max_size=batch))
-        lengths = sorted(lengths, reverse=True) if form == "sorted" else lengths
-        x = pack_padded_sequence(x, lengths, ours.batch_first, enforce_sorted=form == "sorted")
+    x, state = draw_arguments(data, ours)
     assert_same(outcome(ours, x, state), outcome(theirs, x, state))
 
 
@@ -317,63 +293,17 @@ def test_the_current_weights_are_used(kind, change):
     assert_same(*found)
 
 
-def _state(module, *shape, **options):
-    h = torch.zeros(shape, **options)
-    return (h, h) if "LSTM" in type(module).__name__ else h
-
-
-def _other_state(module, *shape):
-    h = torch.zeros(shape)
-    return h if "LSTM" in type(module).__name__ else (h, h)
-
-
-LAYER_MISTAKES = {
-    "one axis": lambda m: m(torch.zeros(3)),
-    "four axes": lambda m: m(torch.zeros(1, 5, 2, 3)),
-    "features": lambda m: m(torch.zeros(5, 2, 4)),
-    "no steps": lambda m: m(torch.zeros(0, 2, 3)),
-    "float64": lambda m: m(torch.zeros(5, 2, 3).double()),
-    "integers": lambda m: m(torch.zeros(5, 2, 3).long()),
-    "a list": lambda m: m([[0.0] * 3]),
-    "an array": lambda m: m(np.zeros((5, 2, 3), np.float32)),
-    "state batch": lambda m: m(torch.zeros(5, 2, 3), _state(m, 1, 3, 4)),
-    "state layers": lambda m: m(torch.zeros(5, 2, 3), _state(m, 2, 2, 4)),
-    "state axes": lambda m: m(torch.zeros(5, 2, 3), _state(m, 2, 4)),
-    "batched state": lambda m: m(torch.zeros(5, 3), _state(m, 1, 1, 4)),
-    "state dtype": lambda m: m(torch.zeros(5, 2, 3), _state(m, 1, 2, 4, dtype=torch.float64)),
-    "three states": lambda m: m(torch.zeros(5, 2, 3), (torch.zeros(1, 2, 4),) * 3),
-    "packed features": lambda m: m(pack_padded_sequence(torch.zeros(5, 2, 4), [5, 2])),
-    "packed dtype": lambda m: m(pack_padded_sequence(torch.zeros(5, 2, 3).double(), [5, 2])),
-}
-CELL_MISTAKES = {
-    "three axes": lambda m: m(torch.zeros(5, 2, 3)),
-    "features": lambda m: m(torch.zeros(2, 4)),
-    "float64": lambda m: m(torch.zeros(2, 3).double()),
-    "state batch": lambda m: m(torch.zeros(2, 3), _state(m, 3, 4)),
-    "lone or paired state": lambda m: m(torch.zeros(3, 3), _other_state(m, 3, 4)),
-    "state size": lambda m: m(torch.zeros(2, 3), _state(m, 2, 5)),
-    "state axes": lambda m: m(torch.zeros(2, 3), _state(m, 1, 2, 4)),
-    "state dtype": lambda m: m(torch.zeros(2, 3), _state(m, 2, 4, dtype=torch.float64)),
-}
-
-
-def raised(function, *args, **options):
-    try:
-        function(*args, **options)
-    except Exception as error:
-        return type(error)
-    return None
-
-
-@pytest.mark.parametrize(
-    ("kind", "mistake"),
-    [(kind, name) for kind in KINDS for name in LAYER_MISTAKES]
-    + [(kind, name) for kind in CELL_KINDS for name in CELL_MISTAKES],
-)
-def test_mistakes_in_a_call_raise_the_same_types(kind, mistake):
-    make = (CELL_MISTAKES if "Cell" in kind else LAYER_MISTAKES)[mistake]
+@every_mistake
+def test_mistakes_in_a_call_raise_the_same_errors(kind, make):
     ours, theirs = (raised(make, module) for module in pair(kind, 3, 4, dtype=torch.float32))
-    assert ours is theirs is not None
+    assert ours == theirs is not None
+
+
+@pytest.mark.parametrize("mistake", ["no steps", "state dtype", "features"])
+def test_other_cells_raise_the_same_errors(mistake):
+    make = LAYER_MISTAKES[mistake]
+    assert raised(make, tt.LSTM(3, 4, 2, layer_norm=True)) == raised(make, nn.LSTM(3, 4, 2))
+    assert raised(make, tt.MinGRU(3, 4)) == raised(make, nn.GRU(3, 4))
 
 
 @every_layer
@@ -393,15 +323,15 @@ def test_mistakes_in_a_call_raise_the_same_types(kind, mistake):
     ],
     ids=str,
 )
-def test_mistakes_in_a_constructor_raise_the_same_types(kind, options):
+def test_mistakes_in_a_constructor_raise_the_same_errors(kind, options):
     options = {"input_size": 3, "hidden_size": 4, **options}
     ours, theirs = (raised(getattr(package, kind), **options) for package in (tt, nn))
-    assert ours is theirs is not None
+    assert ours == theirs is not None
 
 
 def test_an_unknown_nonlinearity_in_a_cell_is_refused_when_called():
     for module in pair("RNNCell", 3, 4, nonlinearity="gelu"):
-        assert raised(module, sample("Cell")) is RuntimeError
+        assert raised(module, sample("Cell"))[0] is RuntimeError
 
 
 @pytest.mark.parametrize(
@@ -411,4 +341,4 @@ def test_an_unknown_nonlinearity_in_a_cell_is_refused_when_called():
 def test_a_weight_that_does_not_fit_is_refused(kind, name, weight):
     for module in pair(kind, 3, 4, dtype=torch.float32):
         setattr(module, name, nn.Parameter(weight))
-        assert raised(module, sample(kind, torch.float32)) is RuntimeError
+        assert raised(module, sample(kind, torch.float32))[0] is RuntimeError

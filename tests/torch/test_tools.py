@@ -27,6 +27,7 @@ from tests.torch.helpers import (
     random_loss,
     with_gradients,
 )
+from twogate.formats.torch_modules import is_recurrent
 from twogate.torch import recording
 
 either = pytest.mark.parametrize("side", [0, 1], ids=["ours", "torch.nn"])
@@ -128,6 +129,11 @@ class Doubled(nn.GRU):
         return pad_packed_sequence(super().forward(packed)[0])[0]
 
 
+class Bypassing(nn.GRU):
+    def forward(self, x):
+        return nn.GRU.forward(self, x)
+
+
 class Shifted(nn.GRU):
     def permute_hidden(self, hx, permutation):
         return super().permute_hidden(hx, permutation) + 1
@@ -137,7 +143,8 @@ def test_accelerate_leaves_other_behaviour_alone():
     model = nn.ModuleDict({name: nn.GRU(3, 4) for name in ("patched", "named", "plain")})
     model["patched"].forward = lambda x: x
     model["named"].recurrent_dropout = 0.5
-    model.update({"own": Doubled(3, 4), "shifted": Shifted(3, 4), "bare": nn.RNNBase("GRU", 3, 4)})
+    model.update({"own": Bypassing(3, 4), "shifted": Shifted(3, 4)})
+    model["bare"] = nn.RNNBase("GRU", 3, 4)
     before = {name: type(module) for name, module in model.items()}
     with pytest.warns(UserWarning, match="accelerate left") as caught:
         tt.accelerate(model)
@@ -150,6 +157,57 @@ def test_accelerate_leaves_other_behaviour_alone():
     assert {name: type(module) for name, module in model.items()} == before | {"plain": tt.GRU}
     with pytest.raises(tg.TwogateError, match="got dict"):
         tt.accelerate({})
+
+
+def test_accelerate_warns_when_it_finds_nothing():
+    with pytest.warns(UserWarning, match=r"found no .* in this Linear.*enable\(\)"):
+        tt.accelerate(nn.Linear(3, 4))
+
+
+def test_accelerate_goes_under_a_forward_that_wraps_super(monkeypatch):
+    layer, x = Doubled(3, 4).double(), randn(5, 3, 3)
+    expected = outcome(layer, x, lengths=[2, 5, 3])
+    monkeypatch.delattr(nn.GRU, "forward")
+    for module in (tt.accelerate(layer), pickle.loads(pickle.dumps(layer))):
+        assert isinstance(module, Doubled)
+        assert_same(outcome(module, x, lengths=[2, 5, 3]), expected)
+
+
+def test_a_wrapping_subclass_is_not_converted_as_a_plain_layer():
+    class GRU(nn.GRU):
+        def forward(self, x):
+            return super().forward(2 * x)
+
+    assert not is_recurrent(tt.accelerate(GRU(3, 4)))
+
+
+def test_restore_leaves_no_trace_of_twogate():
+    model, x = Network(), randn(5, 2, 3)
+    model.extra = nn.ModuleList([Doubled(3, 4), SquareCell(3)])
+    before = [(type(module), set(vars(module))) for module in model.modules()]
+    expected = outcome(model, x)
+    with tt.record(tt.accelerate(model)):
+        model(x)
+    assert tt.restore(model) is model
+    assert [(type(module), set(vars(module))) for module in model.modules()] == before
+    assert b"twogate" not in pickle.dumps(model)
+    assert all(map(torch.equal, outcome(model, x), expected))
+
+
+def test_restore_keeps_parametrisations_and_leaves_what_torch_nn_lacks():
+    class Derived(tt.GRU):
+        pass
+
+    layer, x = parametrizations.weight_norm(tt.GRU(3, 4).double(), "weight_hh_l0"), randn(5, 2, 3)
+    kept = [tt.GRU(3, 4, reset_after=False), tt.LSTM(3, 4, recurrent_dropout=0.1), Derived(3, 4)]
+    expected = outcome(layer, x)
+    with pytest.warns(UserWarning, match="restore left") as caught:
+        tt.restore(nn.ModuleList([layer, *kept, tt.MinGRU(3, 4)]))
+    reasons = ["reset_after=False", "recurrent_dropout", "derives from", "MinGRU"]
+    assert all(reason in str(w.message) for reason, w in zip(reasons, caught, strict=True))
+    assert all(isinstance(module, tt.GRU | tt.LSTM) for module in kept)
+    assert parametrize.type_before_parametrizations(layer) is nn.GRU
+    assert_same(outcome(layer, x), expected)
 
 
 @pytest.mark.parametrize("accelerated", [False, True])

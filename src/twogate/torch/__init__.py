@@ -1,14 +1,16 @@
-"""Drop-in replacements for torch.nn's recurrent layers and cells, on the native kernels."""
+"""PyTorch on the native kernels: a switch for torch.nn's recurrent modules, and subclasses."""
 
 from twogate._extras import require
 
 require("torch", "twogate.torch")
 
+from twogate.torch import integrations  # noqa: E402
 from twogate.torch.carry import Carry  # noqa: E402
 from twogate.torch.cells import GRUCell, LSTMCell, RNNCell  # noqa: E402
 from twogate.torch.layers import GRU, LSTM, RNN, MinGRU  # noqa: E402
 from twogate.torch.recording import record  # noqa: E402
-from twogate.torch.swap import accelerate  # noqa: E402
+from twogate.torch.swap import accelerate, restore  # noqa: E402
+from twogate.torch.switch import disable, enable  # noqa: E402
 
 __all__ = [
     "GRU",
@@ -20,5 +22,10 @@ __all__ = [
     "MinGRU",
     "RNNCell",
     "accelerate",
+    "disable",
+    "enable",
     "record",
+    "restore",
 ]
+
+integrations.install()

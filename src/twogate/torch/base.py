@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from twogate.core.call import Call
 from twogate.core.cell import DESCRIPTION_KEY, Cell
 from twogate.core.weights import initial_value
 from twogate.errors import InputError
-from twogate.torch import builtin
+from twogate.torch import builtin, plain
 
 # Takes a call, and the index that gives the caller's rows: an order, 0 if unbatched, or None.
 Recorder = Callable[[Call, Tensor | int | None], None]
@@ -43,6 +44,7 @@ def plain_cell(nonlinearity: str, activation: str | None, reverse: bool = False)
 class Recurrent(nn.Module):
     """Mixed in ahead of a torch.nn class. The defaults serve modules that `accelerate` made."""
 
+    _replaces: ClassVar[type]  # torch.nn's class, or the subclass of it that `accelerate` found
     _cell: Cell
     _weight_names: tuple[str, ...]  # of one direction's parameters
     _init_scheme = "torch"
@@ -78,13 +80,14 @@ class Recurrent(nn.Module):
         self._set_cell(cell)
         if not cell.is_classic:
             self._make_parameters()
-        self._init_scheme, self._keep_bias = init, keep_bias
+        self._init_scheme = init
         if keep_bias is not None:
             name = self._keep_bias_name()
             if not isinstance(keep_bias, Real) or not math.isfinite(keep_bias):
                 raise InputError(f"{name} must be a finite number, got {keep_bias!r}.")
             if not self.bias:
                 raise InputError(f"{name} needs biases, but bias=False. Leave out one of them.")
+            self._keep_bias = float(keep_bias)
         self._initialise()
         if builtin.name_of(cell) is None:
             self.register_buffer(DESCRIPTION_KEY, self._description())
@@ -96,9 +99,20 @@ class Recurrent(nn.Module):
         # torch.fx keeps a module whole if this starts with "torch.nn". Pickle reads the class's.
         self.__module__ = "torch.nn"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values, so that `weights_only` needs the public class alone."""
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        state.pop("_recorders", None)  # a copy that is made while recording is not recorded
+        return state | {"_cell": asdict(self._cell)}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._weight_names = self._parameter_names()  # older pickles lack them
+        cell = state["_cell"]
+        self._set_cell(cell if isinstance(cell, Cell) else Cell(**cell))  # older pickles hold one
+
+    def __prepare_scriptable__(self) -> Self:
+        plain.UntilCalled(self)
+        return self
 
     def _current_cell(self) -> Cell:
         return self._cell

@@ -1,6 +1,8 @@
-"""PyTorch's own recurrent operators: cuDNN on a GPU, and what torch.jit.trace records."""
+"""Calls to and from PyTorch's own recurrent operators, which on a GPU are cuDNN."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +19,7 @@ CELLS = {
     "rnn_tanh": Cell("rnn"),
     "rnn_relu": Cell("rnn", activation="relu"),
 }
+OPERATORS = [name + overload for name in CELLS for overload in (".input", ".data", "_cell")]
 
 
 def name_of(cell: Cell) -> str | None:
@@ -25,6 +28,67 @@ def name_of(cell: Cell) -> str | None:
         return None
     name = f"rnn_{cell.activation}" if cell.kind == "rnn" else cell.kind
     return name if name in CELLS and CELLS[name].activation == cell.activation else None
+
+
+@functools.cache
+def _description(name: str, bias: bool, projected: bool) -> tuple[Cell, tuple[str, ...]]:
+    cell = CELLS[name.removesuffix("_cell")]
+    return cell, cell.parameter_names(bias, projected)
+
+
+def _is_packed(arguments: Sequence[Any]) -> bool:
+    return isinstance(arguments[3], list | tuple)  # the weights come after `batch_sizes`
+
+
+def call_of(name: str, arguments: Sequence[Any]) -> Call | None:
+    """What an operator such as "gru" or "gru_cell" is asked for, or None if it is malformed.
+
+    Widths and dtypes are left for the kernels to check.
+    """
+    packed = _is_packed(arguments)
+    hx = arguments[1 + packed]
+    state = [hx] if isinstance(hx, Tensor) else hx
+    call = (_step_of if name.endswith("_cell") else _stack_of)(name, arguments, state)
+    if call is None or len(state) != call.cell.state_count or call.weights[0].ndim != 2:
+        return None
+    lead = (call.batch,) if call.x.ndim == 2 else (call.layers * call.directions, call.batch)
+    return call if state[0].shape[:-1] == lead == state[-1].shape[:-1] else None
+
+
+def _step_of(name: str, arguments: Sequence[Any], state: Sequence[Tensor]) -> Call | None:
+    x, (cell, names) = arguments[0], _description(name, True, False)
+    named = {k: w for k, w in zip(names, arguments[2:], strict=False) if w is not None}
+    return Call(cell, (*named,), x, state, [*named.values()], x.shape[0]) if x.ndim == 2 else None
+
+
+def _stack_of(name: str, arguments: Sequence[Any], state: Sequence[Tensor]) -> Call | None:
+    x, packed = arguments[0], _is_packed(arguments)
+    weights, bias, layers, dropout, training, bidirectional = arguments[2 + packed : 8 + packed]
+    directions = 1 + bidirectional
+    if x.ndim + packed != 3 or layers < 1 or not 0 <= dropout <= 1:
+        return None
+    cell, names = _description(name, bias, len(weights) // (layers * directions) % 2 == 1)
+    if len(weights) != len(names) * layers * directions:
+        return None
+    if not packed:
+        x, steps = x.transpose(0, 1) if arguments[8] else x, None
+        batch = x.shape[1]
+    elif arguments[1].ndim == 1 and len(arguments[1]):
+        x, steps, batch = x.unsqueeze(1), Steps(batch_sizes=arguments[1]), int(arguments[1][0])
+    else:
+        return None
+    rate = dropout if training else 0.0
+    return Call(cell, names, x, state, weights, batch, layers, directions, steps, rate)
+
+
+def result_of(outputs: Sequence[Tensor], arguments: Sequence[Any]) -> Any:
+    """A path's outputs, as the operator returns them for these arguments."""
+    if isinstance(arguments[3], Tensor):  # a cell's
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    y, *final = outputs
+    if _is_packed(arguments):
+        return y.squeeze(1), *final
+    return y.transpose(0, 1) if arguments[8] else y, *final
 
 
 def can_run(call: Call) -> bool:

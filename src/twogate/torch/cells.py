@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 from twogate.core.call import Call
 from twogate.core.cell import Cell
 from twogate.core.weights import Sizes
-from twogate.torch import builtin, checks, routing
+from twogate.torch import builtin, checks, portable, routing
 from twogate.torch.base import Gated, Recurrent, plain_cell
 
 
@@ -29,29 +29,26 @@ class _Step(Recurrent):
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """Return the next state, from `input` (batch, features) or (features,)."""
         cell = self._current_cell()
-        if cell.state_count > 1 and isinstance(hx, Tensor):
-            raise TypeError("An LSTMCell's state must be a pair (h, c), got one tensor.")
         state = checks.state_parts(hx, cell)
-        for part in (input, *state):
-            if part.dim() not in (1, 2):
-                raise ValueError(
-                    f"{type(self).__name__}: Expected the input and the state to be 1D or 2D, "
-                    f"got {part.dim()}D instead"
-                )
+        lone = cell.state_count > 1 and isinstance(hx, Tensor)
+        if lone or input.dim() not in (1, 2) or any(part.dim() != input.dim() for part in state):
+            checks.refuse(self, input, hx)
         batched = input.dim() == 2
+        x = input
         if not batched:
-            input, state = input.unsqueeze(0), [part.unsqueeze(0) for part in state]
+            x, state = x.unsqueeze(0), [part.unsqueeze(0) for part in state]
         # torch.nn lets either bias be removed on its own.
         named = {name: w for name in self._weight_names if (w := getattr(self, name)) is not None}
         weights = list(named.values())
-        call = Call(cell, tuple(named), input, state, weights, input.shape[0])
-        checks.check_sizes(call, self.input_size, RuntimeError)
+        call = Call(cell, tuple(named), x, state, weights, x.shape[0])
+        if not checks.fits(call):
+            checks.refuse(self, input, hx)
         if not self.input_size:  # a cell that runs freely; the kernels need one feature
             weights[0] = pad(weights[0], (0, 1))
-            call = call._replace(x=pad(input, (0, 1)), weights=weights)
+            call = call._replace(x=pad(x, (0, 1)), weights=weights)
         for recorder in self._recorders:
             recorder(call, None if batched else 0)
-        state = routing.run_step(call)
+        state = routing.run_step(call) if self.hidden_size else portable.run(call)
         if not batched:
             state = [part.squeeze(0) for part in state]
         return state[0] if len(state) == 1 else tuple(state)
@@ -59,6 +56,8 @@ class _Step(Recurrent):
 
 class GRUCell(Gated, _Step, nn.GRUCell):
     """torch.nn.GRUCell on the native kernels. The keyword-only arguments are those of our GRU."""
+
+    _replaces = nn.GRUCell
 
     def __init__(
         self,
@@ -88,6 +87,8 @@ class GRUCell(Gated, _Step, nn.GRUCell):
 class LSTMCell(Gated, _Step, nn.LSTMCell):
     """torch.nn.LSTMCell on the native kernels. The keyword-only arguments are those of our LSTM."""
 
+    _replaces = nn.LSTMCell
+
     def __init__(
         self,
         input_size: int,
@@ -110,6 +111,8 @@ class LSTMCell(Gated, _Step, nn.LSTMCell):
 
 class RNNCell(_Step, nn.RNNCell):
     """torch.nn.RNNCell on the native kernels. The keyword-only arguments are those of our RNN."""
+
+    _replaces = nn.RNNCell
 
     def __init__(
         self,

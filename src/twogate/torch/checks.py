@@ -1,16 +1,16 @@
-"""Checks of a call's arguments. Mistakes that torch.nn also catches raise its exception types."""
+"""Checks of a call's arguments. PyTorch itself words the mistakes that it also catches."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from twogate.core.call import Call, Steps
 from twogate.core.cell import Cell
 from twogate.errors import InputError
-from twogate.torch import routing
+from twogate.torch import plain, routing
 from twogate.torch.call import is_tracing
 from twogate.torch.private import is_capturing, is_transforming
 
@@ -18,12 +18,7 @@ from twogate.torch.private import is_capturing, is_transforming
 def state_parts(hx: Any, cell: Cell) -> Sequence[Tensor]:
     if hx is None:
         return ()
-    if cell.state_count == 1:
-        return (hx,)
-    parts = (hx[0], hx[1])
-    if len(hx) != 2:
-        raise RuntimeError(f"An LSTM's state must be a pair (h, c), got {len(hx)} parts.")
-    return parts
+    return (hx,) if cell.state_count == 1 else tuple(hx)
 
 
 def packed_batch(packed: PackedSequence) -> Any:
@@ -34,32 +29,35 @@ def packed_batch(packed: PackedSequence) -> Any:
     return packed.batch_sizes[0] if is_tracing() else int(packed.batch_sizes[0])
 
 
-def check_sizes(call: Call, input_size: int, dtype_error: type[Exception]) -> None:
+def fits(call: Call) -> bool:
+    """Whether the input and the state suit the first weight. The kernels check the others."""
     if is_tracing():  # sizes are tensors there, and comparing them warns
-        return
-    x, dtype = call.x, call.weights[0].dtype
-    if x.dtype != dtype and not routing.is_autocasting(x):
-        raise dtype_error(
-            f"The input dtype ({x.dtype}) does not match the weight dtype ({dtype}). "
-            f"Convert the input with .to({dtype}), or the model with .to({x.dtype})."
-        )
-    if x.shape[-1] != input_size:
-        raise RuntimeError(
-            f"input.size(-1) must be equal to input_size. Expected {input_size}, got {x.shape[-1]}"
-        )
-    if x.dim() == 3 and call.steps is None and x.shape[0] == 0:
-        raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
-    if not call.state:
-        return
-    for index, (part, expected) in enumerate(zip(call.state, call.state_shapes(), strict=True)):
-        if part.shape != expected:
-            name = "hidden" if len(call.state) == 1 else f"hidden[{index}]"
-            raise RuntimeError(f"Expected {name} size {expected}, got {list(part.shape)}")
-        if part.dtype != dtype and not routing.is_autocasting(x):
-            raise RuntimeError(
-                f"The state dtype ({part.dtype}) does not match the weight dtype ({dtype}). "
-                f"Convert the state with .to({dtype})."
-            )
+        return True
+    x, weight = call.x, call.weights[0]
+    shape = x.shape
+    if weight.ndim != 2 or shape[-1] != weight.shape[1]:
+        return False
+    if len(shape) == 3 and call.steps is None and shape[0] == 0:
+        return False
+    if call.state and [part.shape for part in call.state] != call.state_shapes():
+        return False
+    same = all(part.dtype == weight.dtype for part in (x, *call.state))
+    return same or routing.is_autocasting(x)
+
+
+def refuse(module: Any, input: Any, hx: Any) -> NoReturn:
+    """Raise PyTorch's own error for arguments that do not fit, by giving them to its own code."""
+    kind, weight = plain.torch_class(type(module)) or nn.GRU, next(module.parameters(), input.data)
+    if isinstance(module, nn.RNNBase):  # another layer, since ours may have other parameters
+        names = ("input_size", "hidden_size", "num_layers", "batch_first", "bidirectional")
+        options = {name: getattr(module, name) for name in names}
+        options |= {"proj_size": module.proj_size} if module.proj_size else {}
+        kind(**options, dtype=weight.dtype, device="meta").to_empty(device=weight.device)(input, hx)
+    else:
+        kind.forward(module, input, hx)
+    parts = [input.data, *state_parts(hx, module._cell)]
+    found = ", ".join(f"{tuple(part.shape)} {part.dtype}" for part in parts)
+    raise RuntimeError(f"The input and the state, {found}, do not fit the weights of {module}.")
 
 
 def steps_of(

@@ -1,8 +1,4 @@
-"""GRU, LSTM and RNN, with torch.nn's arguments, parameter names and seeded initial weights.
-
-They extend nn.RNNBase, not nn.GRU and its siblings, because torch.compile refuses any instance
-of those three.
-"""
+"""Subclasses of torch.nn's GRU, LSTM and RNN on the native kernels, and MinGRU."""
 
 from collections.abc import Sequence
 from numbers import Real
@@ -17,7 +13,6 @@ from twogate.core.weights import Sizes
 from twogate.errors import InputError
 from twogate.torch import builtin, checks, private, routing
 from twogate.torch.base import Gated, Recurrent, plain_cell
-from twogate.torch.call import is_tracing
 
 
 class _Layer(Recurrent, nn.RNNBase):
@@ -83,17 +78,9 @@ class _Layer(Recurrent, nn.RNNBase):
                 )
             return self._forward_packed(input, hx)
         axes = input.dim()
-        if axes not in (2, 3):
-            raise ValueError(
-                f"{self._cell.spec.name}: Expected input to be 2D or 3D, got {axes}D instead"
-            )
         state = checks.state_parts(hx, self._cell)
-        for part in state:
-            if part.dim() != axes:
-                raise RuntimeError(
-                    f"For {'batched' if axes == 3 else 'unbatched'} {axes}-D input, hx should "
-                    f"also be {axes}-D but got {part.dim()}-D tensor"
-                )
+        if axes not in (2, 3) or any(part.dim() != axes for part in state):
+            checks.refuse(self, input, hx)
         if axes == 2:
             x, state = input.unsqueeze(1), [part.unsqueeze(1) for part in state]
         else:
@@ -101,9 +88,10 @@ class _Layer(Recurrent, nn.RNNBase):
         steps = None
         if not plain:
             steps = checks.steps_of(x, axes == 3, self.batch_first, lengths, mask, starts)
-        y, *final = self._run_stack(
-            self._call(x, state, x.shape[1], steps), None if axes == 3 else 0
-        )
+        call = self._call(x, state, x.shape[1], steps)
+        if not checks.fits(call):
+            checks.refuse(self, input, hx)
+        y, *final = self._run_stack(call, None if axes == 3 else 0)
         if axes == 2:
             y, final = y.squeeze(1), [part.squeeze(1) for part in final]
         elif self.batch_first:
@@ -113,12 +101,14 @@ class _Layer(Recurrent, nn.RNNBase):
     def _forward_packed(self, packed: PackedSequence, hx: Any) -> tuple[PackedSequence, Any]:
         data, batch_sizes, order, original_order = packed
         if data.dim() != 2:
-            raise RuntimeError(f"input must have 2 dimensions, got {data.dim()}")
+            checks.refuse(self, packed, hx)
         state = checks.state_parts(hx, self._cell)
         if order is not None:
             state = [part.index_select(1, order) for part in state]
         call = self._call(data, state, checks.packed_batch(packed), Steps(batch_sizes=batch_sizes))
-        if is_tracing() and builtin.can_run(call):
+        if not checks.fits(call):
+            checks.refuse(self, packed, hx)
+        if routing.is_traced_as_builtin(call):
             # The older ONNX exporter needs packing, PyTorch's operator and unpacking side by side.
             y, *final = builtin.run(call, self.training)
         else:
@@ -139,23 +129,12 @@ class _Layer(Recurrent, nn.RNNBase):
         return Call(self._cell, self._weight_names, x, state, weights, *layout, steps, *rates)
 
     def _run_stack(self, call: Call, rows: Tensor | int | None) -> Sequence[Tensor]:
-        steps = call.steps
-        # torch.nn.LSTM checks nothing of a packed input itself, so the error is its operator's.
-        unchecked = steps is not None and steps.batch_sizes is not None and self.mode == "LSTM"
-        checks.check_sizes(call, self.input_size, RuntimeError if unchecked else ValueError)
         for recorder in self._recorders:
             recorder(call, rows)
         return routing.run(call, self.training)
 
 
-def _refuse_projection(extra: dict[str, object], name: str) -> None:
-    if "proj_size" in extra:
-        raise ValueError("proj_size argument is only supported for LSTM, not RNN or GRU")
-    if extra:
-        raise TypeError(f"{name}() got an unexpected keyword argument {next(iter(extra))!r}")
-
-
-class GRU(Gated, _Layer):
+class GRU(Gated, _Layer, nn.GRU):
     """torch.nn.GRU on the native kernels. The keyword-only arguments are additions.
 
     `reset_after=False` applies the reset gate before the recurrent product. `activation` is
@@ -169,6 +148,8 @@ class GRU(Gated, _Layer):
     out remembering. `init="keras"` draws Glorot input weights and orthogonal recurrent weights,
     with zero biases.
     """
+
+    _replaces = nn.GRU
 
     def __init__(
         self,
@@ -193,12 +174,11 @@ class GRU(Gated, _Layer):
         init: str = "torch",
         **refused: object,
     ) -> None:
-        _refuse_projection(refused, "GRU")
         cell = Cell(
             "gru", reset_after, activation, gate_activation, gate_slope, reverse, layer_norm
         )
         layout = (num_layers, bias, batch_first, dropout, bidirectional)
-        super().__init__("GRU", input_size, hidden_size, *layout, 0, device, dtype)
+        super().__init__(input_size, hidden_size, *layout, device=device, dtype=dtype, **refused)
         self._configure_layer(cell, recurrent_dropout, init, update_bias)
 
     @property
@@ -206,15 +186,13 @@ class GRU(Gated, _Layer):
         return self._cell.reset_after
 
 
-class LSTM(Gated, _Layer):
+class LSTM(Gated, _Layer, nn.LSTM):
     """torch.nn.LSTM on the native kernels, with the additions of our GRU.
 
     `forget_bias` is the forget gate's initial bias; `init="keras"` makes it 1 unless given.
     """
 
-    check_forward_args = nn.LSTM.check_forward_args  # type: ignore[assignment]
-    get_expected_cell_size = nn.LSTM.get_expected_cell_size
-    permute_hidden = nn.LSTM.permute_hidden  # type: ignore[assignment]
+    _replaces = nn.LSTM
 
     def __init__(
         self,
@@ -240,15 +218,17 @@ class LSTM(Gated, _Layer):
     ) -> None:
         cell = Cell("lstm", True, activation, gate_activation, gate_slope, reverse, layer_norm)
         layout = (num_layers, bias, batch_first, dropout, bidirectional)
-        super().__init__("LSTM", input_size, hidden_size, *layout, proj_size, device, dtype)
+        super().__init__(input_size, hidden_size, *layout, proj_size, device, dtype)
         self._configure_layer(cell, recurrent_dropout, init, forget_bias)
 
 
-class RNN(_Layer):
+class RNN(_Layer, nn.RNN):
     """torch.nn.RNN on the native kernels, with the additions of our GRU.
 
     `activation` is another name for `nonlinearity`, and also takes "linear".
     """
+
+    _replaces = nn.RNN
 
     def __init__(
         self,
@@ -269,15 +249,10 @@ class RNN(_Layer):
         init: str = "torch",
         **refused: object,
     ) -> None:
-        _refuse_projection(refused, "RNN")
-        if nonlinearity not in ("tanh", "relu"):
-            raise ValueError(
-                f"Unknown nonlinearity {nonlinearity!r}. Select from 'tanh' or 'relu'."
-            )
+        layout = (num_layers, nonlinearity, bias, batch_first, dropout, bidirectional)
+        super().__init__(input_size, hidden_size, *layout, device=device, dtype=dtype, **refused)
         cell = plain_cell(nonlinearity, activation, reverse)
-        mode = "RNN_RELU" if cell.activation == "relu" else "RNN_TANH"
-        layout = (num_layers, bias, batch_first, dropout, bidirectional)
-        super().__init__(mode, input_size, hidden_size, *layout, 0, device, dtype)
+        self.mode = "RNN_RELU" if cell.activation == "relu" else "RNN_TANH"
         self.nonlinearity = cell.activation
         self._configure_layer(cell, recurrent_dropout, init)
 

@@ -109,6 +109,28 @@ def _backward_shapes(*values: Any) -> list[Tensor]:
     return [tensor.new_empty(tensor.shape) for tensor, needed in pairs if needed]
 
 
+def forward_products(values: Sequence[Any]) -> int:
+    """The multiply-adds in the matrix products of `recurrent_forward`, padding included."""
+    call = _call(values)
+    steps: int = call.x.shape[0] * call.x.shape[1]
+    return steps * sum(weight.numel() for weight in call.weights if weight.ndim == 2)
+
+
+def backward_products(values: Sequence[Any]) -> int:
+    """Likewise for `recurrent_backward`: each matrix's own gradient, and its input's."""
+    call, needs = _call(values), values[-1]
+    steps = call.x.shape[0] * call.x.shape[1]
+    inputs = {"weight_ih": steps * needs[0], "weight_hh": steps - call.batch * (not needs[1])}
+    named = zip(
+        call.names * call.directions, call.weights, needs[1 + len(call.state) :], strict=True
+    )
+    return sum(
+        weight.numel() * (steps * needed + inputs.get(name, steps))
+        for name, weight, needed in named
+        if weight.ndim == 2
+    )
+
+
 def _save(ctx: Any, inputs: Sequence[Any], output: list[Tensor]) -> None:
     ctx.mark_non_differentiable(output[-1])
     eager.save(ctx, _call(inputs), output[-1])

@@ -3,7 +3,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -91,6 +91,75 @@ def set_weight_names(module: Any, by_direction: list[list[str]]) -> None:
     module._all_weights = by_direction
     module._flat_weights_names = [name for names in by_direction for name in names]
     module._init_flat_weights()
+
+
+def call_of(module: Any) -> object:
+    """What calling the module runs in place of its hooks and `forward`, if anything."""
+    return module._compiled_call_impl
+
+
+def swap_call(module: Any, call: object) -> object:
+    earlier = vars(module).pop("_compiled_call_impl", None)
+    if call is not None:
+        module._compiled_call_impl = call
+    return earlier
+
+
+DYNAMO_BUILDER = "torch._dynamo.variables.builder"
+
+
+def let_compile(builder: Any, kind: type) -> None:
+    """Dynamo refuses any nn.GRU, LSTM or RNN without a global flag. Set it for `kind` only."""
+    wrap = builder.VariableBuilder.wrap_module
+
+    @functools.wraps(wrap)
+    def wrap_module(self: object, value: object) -> Any:
+        if not isinstance(value, kind):
+            return wrap(self, value)
+        with builder.config.patch(allow_rnn=True):
+            return wrap(self, value)
+
+    builder.VariableBuilder.wrap_module = wrap_module
+
+
+def never_compile(function: Any) -> None:
+    """Keep torch.compile out of a function and all that it calls, at no cost to a call."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+# Where a call of an ATen operator is met, with autograd and without, as in inference mode. The
+# second is not "CPU", because an operator with a kernel there is no longer decomposed in exports.
+_OVERRIDDEN = {True: "AutogradCPU", False: "BackendSelect"}
+
+
+def override(kernels: Iterable[tuple[str, bool, Callable[..., Any]]]) -> torch.library.Library:
+    """Register each (operator, with autograd, kernel). A kernel first gets the call's keys."""
+    library = torch.library.Library("aten", "IMPL")
+    for name, with_autograd, kernel in kernels:
+        library.impl(name, kernel, _OVERRIDDEN[with_autograd], with_keyset=True)
+    return library
+
+
+def withdraw(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+def overridden(name: str, with_autograd: bool) -> Callable[..., Any]:
+    """What the dispatcher would run for an operator, such as "gru.input", but for `override`."""
+    packet, _, overload = name.partition(".")
+    operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
+    backends = torch._C._dispatch_keyset_full_after(_KEYS.BackendSelect)
+
+    def run(keys: Any, *arguments: Any) -> Any:
+        if torch._C._dispatch_tls_is_dispatch_key_included(_KEYS.PythonDispatcher):
+            return operator.decompose(*arguments)  # tracers prefer PyTorch's version in Python
+        if with_autograd:
+            return operator._op_dk(_KEYS.CompositeImplicitAutograd, *arguments)
+        return operator.redispatch(keys & backends, *arguments)
+
+    return run
 
 
 def parallel_for() -> int:

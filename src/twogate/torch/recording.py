@@ -7,7 +7,7 @@ same arguments and the same random state, with the gates kept.
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -21,12 +21,13 @@ from twogate.core.call import Call, Steps
 from twogate.core.trace import Trace, TracedCall
 from twogate.core.weights import Stack, named_arrays
 from twogate.torch import builtin, kernels, portable, private, routing
-from twogate.torch.base import Recorder, Recurrent
+from twogate.torch.base import Recurrent
 from twogate.torch.call import explicit_state, real_steps, run_layers
 from twogate.torch.swap import named_recurrent
 
-_LAYER_OPERATORS = {getattr(torch, name): cell for name, cell in builtin.CELLS.items()}
-_CELL_OPERATORS = {getattr(torch, f"{name}_cell"): cell for name, cell in builtin.CELLS.items()}
+_OPERATORS = {
+    getattr(torch, name): name for name in (full.partition(".")[0] for full in builtin.OPERATORS)
+}
 
 
 @contextmanager
@@ -45,11 +46,6 @@ def record(model: nn.Module) -> Iterator[dict[str, list[Trace]]]:
         yield traces
 
 
-class _Recorders(tuple[Recorder, ...]):
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tuple, ()  # a model that is copied or saved meanwhile is not recorded
-
-
 @contextmanager
 def _watch_ours(module: Any, traces: list[Trace]) -> Iterator[None]:
     def keep(call: Call, rows: Tensor | int | None) -> None:
@@ -57,11 +53,11 @@ def _watch_ours(module: Any, traces: list[Trace]) -> Iterator[None]:
             traces.append(_select_rows(_trace(call, traces), rows))
 
     recorder = torch.compiler.disable(keep)
-    module._recorders = _Recorders((*module._recorders, recorder))
+    module._recorders = (*module._recorders, recorder)
     try:
         yield
     finally:
-        module._recorders = _Recorders(r for r in module._recorders if r is not recorder)
+        module._recorders = tuple(r for r in module._recorders if r is not recorder)
 
 
 @contextmanager
@@ -107,7 +103,7 @@ class _Watcher(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func not in _LAYER_OPERATORS and func not in _CELL_OPERATORS:
+        if func not in _OPERATORS:
             # What the module does to the final state shows how the caller's rows were arranged.
             if args and args[0] is self._final and func in (Tensor.squeeze, Tensor.index_select):
                 rows = 0 if func is Tensor.squeeze else args[2]
@@ -115,8 +111,8 @@ class _Watcher(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         random_state = torch.get_rng_state()
         result = func(*args, **(kwargs or {}))
-        call = _call_of(func, args)
-        if _is_recordable(call):
+        call = builtin.call_of(_OPERATORS[func], args)
+        if call and _is_recordable(call):
             with torch.random.fork_rng(devices=[]):
                 torch.set_rng_state(random_state)
                 self.traces.append(_trace(call, self._earlier))
@@ -124,31 +120,10 @@ class _Watcher(TorchFunctionMode):
         return result
 
 
-def _call_of(operator: Callable[..., Any], args: Sequence[Any]) -> Call:
-    def parts(hx: Any) -> list[Tensor]:
-        return [hx] if isinstance(hx, Tensor) else list(hx)
-
-    x = args[0]
-    if operator in _CELL_OPERATORS:
-        cell = _CELL_OPERATORS[operator]
-        pairs = zip(cell.parameter_names(bias=True, projected=False), args[2:], strict=False)
-        named = {name: weight for name, weight in pairs if weight is not None}
-        return Call(cell, tuple(named), x, parts(args[1]), list(named.values()), len(x))
-    if x.dim() == 2:
-        _, batch_sizes, hx, weights, bias, layers, dropout, training, bidirectional = args
-        x, steps = x.unsqueeze(1), Steps(batch_sizes=batch_sizes)
-    else:
-        _, hx, weights, bias, layers, dropout, training, bidirectional, batch_first = args
-        x, steps = x.transpose(0, 1) if batch_first else x, None
-    state, cell = parts(hx), _LAYER_OPERATORS[operator]
-    layout = (state[0].shape[1], layers, 2 if bidirectional else 1)
-    names = cell.parameter_names(bias, projected=state[0].shape[2] != state[-1].shape[2])
-    return Call(cell, names, x, state, weights, *layout, steps, dropout if training else 0.0)
-
-
 def _is_recordable(call: Call) -> bool:
     """Not if the call has no values, or repeats an earlier one for activation checkpointing."""
-    return not (private.is_in_backward() or call.x.is_meta or private.is_transforming())
+    empty = call.x.is_meta or not call.weights[0].numel()
+    return not (empty or private.is_in_backward() or private.is_transforming())
 
 
 def _on_cpu(call: Call) -> Call:

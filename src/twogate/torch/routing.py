@@ -14,7 +14,7 @@ _NATIVE_DTYPES = (torch.float32, torch.float64)
 _HALF_DTYPES = (torch.float16, torch.bfloat16)
 
 
-def _is_ordinary(call: Call) -> bool:
+def is_ordinary(call: Call) -> bool:
     """Whether this is an eager float32 or float64 call on CPU tensors, with nothing watching."""
     return (
         not is_capturing()
@@ -33,16 +33,25 @@ def goes_to_cudnn(call: Call) -> bool:
     )
 
 
+def is_traced_as_builtin(call: Call) -> bool:
+    """Whether torch.jit.trace gets PyTorch's own operator, which loads without twogate."""
+    return (
+        is_tracing()
+        and builtin.can_run(call)
+        and (call.steps is None or call.steps.lengths is None)
+        and not ("weight_hr" in call.names and onnx_node.is_exporting())  # it has no ONNX form
+    )
+
+
 def run(call: Call, training: bool) -> Sequence[Tensor]:
     """y and the final state of a stack."""
-    if _is_ordinary(call):
+    if is_ordinary(call):
         return run_layers(call, eager.run)
     if goes_to_cudnn(call):
         if torch.compiler.is_dynamo_compiling():  # the graph breaks here, as with torch.nn
             return uncompiled(builtin.run, call, training)
         return builtin.run(call, training)
-    has_lengths = call.steps is not None and call.steps.lengths is not None
-    if is_tracing() and not has_lengths and builtin.can_run(call):
+    if is_traced_as_builtin(call):
         return builtin.run(call, training)
     if onnx_node.is_exporting():
         return run_layers(call, onnx_node.run)
@@ -51,7 +60,7 @@ def run(call: Call, training: bool) -> Sequence[Tensor]:
 
 def _run_stack(call: Call) -> Sequence[Tensor]:
     x = call.x
-    if _is_ordinary(call):
+    if is_ordinary(call):
         return run_layers(call, eager.run)
     if is_transforming() or x.dtype not in _NATIVE_DTYPES or not (x.is_cpu or x.is_meta):
         return run_layers(call, portable.run)
@@ -61,7 +70,7 @@ def _run_stack(call: Call) -> Sequence[Tensor]:
 
 def run_step(call: Call) -> Sequence[Tensor]:
     """The next state, for a cell's call."""
-    if _is_ordinary(call):
+    if is_ordinary(call):
         return eager.run(call)
     if goes_to_cudnn(call):
         return builtin.run_step(call)
@@ -70,7 +79,7 @@ def run_step(call: Call) -> Sequence[Tensor]:
 
 def _run_one_step(call: Call) -> Sequence[Tensor]:
     # One step has no loop to hide, and a compiler can fuse its plain operations with others.
-    return eager.run(call) if _is_ordinary(call) else portable.run(call)
+    return eager.run(call) if is_ordinary(call) else portable.run(call)
 
 
 def is_autocasting(x: Tensor) -> bool:

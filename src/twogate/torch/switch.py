@@ -1,0 +1,96 @@
+"""`enable` and `disable`: PyTorch's own recurrent operators, on the kernels.
+
+The operators are replaced in PyTorch's dispatcher, below every module, so modules and their
+checkpoints stay PyTorch's own.
+"""
+
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from twogate.torch import builtin, eager, kernels, private, routing, speed
+from twogate.torch.call import Path, run_layers
+
+_lock = threading.RLock()
+_requests: list["_Request"] = []  # the last one decides
+_enabled = False
+_library: Any = None
+
+
+def enable() -> AbstractContextManager[None]:
+    """Run torch.nn's GRU, LSTM, RNN and cells on the kernels, in every thread of this process.
+
+    It acts at once, on existing and future modules. In a `with` statement it lasts for the block.
+    A call that the kernels do not cover, or would run slower, goes to PyTorch's own code.
+    """
+    return _Request(True)
+
+
+def disable() -> AbstractContextManager[None]:
+    """Return torch.nn's modules to PyTorch's own code. In a `with` statement, for the block."""
+    return _Request(False)
+
+
+class _Request(AbstractContextManager[None]):
+    """Leaving a block withdraws what its own thread has asked for since, and no other's."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.enabled, self.thread, self.has_block = enabled, threading.get_ident(), False
+        self._submit()
+
+    def _submit(self) -> None:
+        with _lock:
+            own = [request for request in _requests if request.thread == self.thread][-2:]
+            if len(own) == 2 and not any(request.has_block for request in own):
+                _requests.remove(own[0])  # it can never decide again
+            _requests.append(self)
+            _apply()
+
+    def __enter__(self) -> None:
+        with _lock:
+            self.has_block, self.thread = True, threading.get_ident()
+            if self not in _requests:  # used a second time
+                self._submit()
+
+    def __exit__(self, *_: object) -> None:
+        with _lock:
+            if self in _requests:
+                start = _requests.index(self)
+                _requests[start:] = [r for r in _requests[start:] if r.thread != self.thread]
+            _apply()
+
+
+def _apply() -> None:
+    global _enabled, _library
+    _enabled = bool(_requests) and _requests[-1].enabled
+    if _enabled and _library is None:
+        _library = private.override(_KERNELS)
+    elif not _enabled and _library is not None and threading.active_count() == 1:
+        # Another thread could be inside a kernel that this frees, so then they stay, idle.
+        private.withdraw(_library)
+        _library = None
+
+
+def _kernel(name: str, with_autograd: bool) -> Callable[..., Any]:
+    packet, own = name.partition(".")[0], private.overridden(name, with_autograd)
+    path: Path = eager.run if with_autograd else kernels.forward
+
+    def kernel(keys: object, *arguments: Any) -> Any:
+        if _enabled and not private.is_capturing():
+            call = builtin.call_of(packet, arguments)
+            if call and speed.gains(call) and routing.is_ordinary(call):
+                with suppress(RuntimeError):  # sizes that do not fit: PyTorch says so its way
+                    return builtin.result_of(run_layers(call, path), arguments)
+        return own(keys, *arguments)
+
+    private.never_compile(kernel)
+    return kernel
+
+
+_KERNELS = [
+    (name, with_autograd, _kernel(name, with_autograd))
+    for name in builtin.OPERATORS
+    for with_autograd in (True, False)
+    if speed.may_gain(name, with_autograd)
+]
