@@ -20,12 +20,13 @@ def build_app() -> typer.Typer:
     )
     app.callback()(lambda: None)
     for found in pkgutil.iter_modules(commands.__path__):
-        command = importlib.import_module(f"{commands.__name__}.{found.name}").command
+        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+        command, context = module.command, getattr(module, "CONTEXT", None)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=found.name)
         else:
             summary = (command.__doc__ or "").partition("\n")[0]  # whole, not cut to fit one line
-            app.command(found.name, short_help=summary)(command)
+            app.command(found.name, short_help=summary, context_settings=context)(command)
     return app
 
 
