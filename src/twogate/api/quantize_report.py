@@ -49,7 +49,7 @@ class QuantizeReport:
         return lines + [f"Note: {note}." for note in self.notes]
 
     def to_json(self) -> dict[str, Any]:
-        """With null for a ratio that is not finite."""
+        """Its attributes, with null for a ratio that is not finite."""
         ratio = self.signal_to_error_db
         finite = ratio is not None and math.isfinite(ratio)
         return asdict(self) | {"signal_to_error_db": ratio if finite else None}

@@ -46,7 +46,7 @@ def narrowed(chain: Chain, precision: Precision | None) -> Chain:
 
 
 def shrinks(array: Array, precision: Precision) -> bool:
-    """Whether it is a matrix that takes less room so. A lone column of int8 with scales does not."""
+    """Whether it is a matrix that would take less room: not a lone column with int8's scales."""
     return array.ndim == 2 and (precision != "int8" or array.shape[1] > 1)
 
 
