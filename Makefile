@@ -18,7 +18,7 @@ demo: $(VENV)/with-torch
 test: $(VENV)/with-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-test-slow: $(VENV)/with-dev
+test-slow: $(VENV)/with-dev build/tf
 	$(BIN)/pytest -m slow
 
 # The AVX-512 kernels' vector width and tiles, built from AVX2 instructions.
@@ -67,9 +67,13 @@ lint: $(VENV)/with-dev
 	$(BIN)/lint-imports
 	$(BIN)/python -m tests.release.import_cycles
 
-bench: $(VENV)/with-bench
+bench: $(VENV)/with-bench build/tf
 	$(PIP) uninstall --quiet --quiet --yes openvino-telemetry
 	$(BIN)/python -m benchmarks.speed --write-docs
+
+# Apart from the rest, because TensorFlow asks for an older h5py than constraints.txt has.
+build/tf: | $(VENV)/build-tools
+	$(PIP) install --quiet --no-compile --target $@ tensorflow-cpu==2.21.0
 
 $(VENV)/build-tools: constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -11,6 +11,9 @@ import typer
 
 import twogate
 import twogate.errors
+import twogate.flax
+import twogate.jax
+import twogate.keras
 import twogate.torch
 from twogate.api.identify import Identification
 from twogate.api.quantize_report import QuantizeReport
@@ -102,7 +105,7 @@ def reference() -> Iterator[str]:
     yield from ("# Python reference", NOTICE)
     yield "These names are the public interface. [Commands](commands.md) has `train`'s options."
     seen: dict[Any, str] = {}
-    for module in (twogate, twogate.torch):
+    for module in (twogate, twogate.torch, twogate.keras, twogate.jax, twogate.flax):
         yield f"## {module.__name__}"
         for short in module.__all__:
             thing, name = getattr(module, short), f"{module.__name__}.{short}"

@@ -14,6 +14,7 @@ SUITES = {
     "sweep": ("peers", "sweep", False),
     "stream_step": ("peers", "stream_step", False),
     "networks": ("networks", "networks", False),
+    "frameworks": ("frameworks", "frameworks", False),
     "gru_cell": ("peers", "gru_cell", False),
     "variants": ("options", "variants", False),
     "hard_inputs": ("options", "hard_inputs", False),

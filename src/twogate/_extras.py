@@ -10,6 +10,7 @@ EXTRA_OF = {
     "onnxruntime": "onnx",
     "onnxscript": "onnx",
     "keras": "keras",
+    "jax": "jax",
     "flax": "flax",
     "tensorboard": "tensorboard",
 }

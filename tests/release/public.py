@@ -13,6 +13,9 @@ import typer
 
 import twogate as tg
 import twogate.errors
+import twogate.flax.linen
+import twogate.jax
+import twogate.keras
 import twogate.torch
 from tests.release.stored import FOLDER
 from twogate.api.training import own_defaults
@@ -70,7 +73,9 @@ def _commands(name, command):
 
 
 def interface():
-    for module in (tg, twogate.torch, twogate.errors):
+    for module in (twogate.keras, twogate.flax.linen):  # their frameworks make the signatures
+        yield from (f"{module.__name__}.{short}" for short in module.__all__)
+    for module in (tg, twogate.torch, twogate.jax, twogate.flax, twogate.errors):
         for short in module.__all__:
             thing, name = getattr(module, short), f"{module.__name__}.{short}"
             is_error = inspect.isclass(thing) and issubclass(thing, Exception)

@@ -1,0 +1,59 @@
+"""The kernels, called on XLA's own buffers. Nothing here is differentiable."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from twogate.core import host
+from twogate.core.host import Signature
+
+try:
+    from jax.experimental.buffer_callback import buffer_callback
+except ImportError:  # it is experimental; without it, every call takes the scan
+    buffer_callback = None  # type: ignore[assignment]
+
+_T = TypeVar("_T")
+
+
+class Derivative(NamedTuple):
+    """A block of a layer's Jacobian or of its transpose, as a linear map.
+
+    Its operands are the layer's, the tape, and a vector for each flag that is set in `given`.
+    """
+
+    signature: Signature
+    given: tuple[bool, ...]  # for each input, or if transposed for each result
+    wanted: tuple[bool, ...]  # for each result, or if transposed for each input
+    transposed: bool = False
+
+    def split(self, operands: Sequence[_T]) -> tuple[Sequence[_T], _T, Sequence[_T]]:
+        count = self.signature.input_count + len(self.signature.flags)
+        return operands[:count], operands[count], operands[count + 1 :]
+
+
+def spread(values: Iterable[_T], flags: Sequence[bool]) -> list[_T | None]:
+    """The values where the flags are set, and None elsewhere."""
+    remaining = iter(values)
+    return [next(remaining) if flag else None for flag in flags]
+
+
+def _forward(signature: Signature, _context: object, results: Any, *operands: Any) -> None:
+    host.forward(signature, [*map(np.asarray, operands)], [*map(np.asarray, results)])
+
+
+def _backward(derivative: Derivative, _context: object, results: Any, *operands: Any) -> None:
+    own, tape, vectors = derivative.split([*map(np.asarray, operands)])
+    gradients = spread(map(np.asarray, results), derivative.wanted)
+    host.backward(derivative.signature, own, tape, spread(vectors, derivative.given), gradients)
+
+
+def run(what: Signature | Derivative, results: Sequence[Any], *operands: Array) -> list[Array]:
+    """A layer or its transposed derivative, into arrays of the shapes and types of `results`."""
+    callback = _backward if isinstance(what, Derivative) else _forward
+    types = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
+    found: list[Array] = buffer_callback(functools.partial(callback, what), types)(*operands)
+    return found
