@@ -50,6 +50,11 @@ class TrainingOptions:
         check_option("clip", self.clip, clip >= 0, "a number above 0, or 0 for none")
         check_option("dropout", self.dropout, 0 <= dropout <= 0.9, "a number from 0 to 0.9")
 
+    @property
+    def recurrent_dropout(self) -> float:
+        """The dropout, if the cell has a recurrent product for it to act on."""
+        return self.dropout if "weight_hh" in CELLS[self.cell].spec.parameters else 0.0
+
     def new_layer(
         self, input_size: int, rng: np.random.Generator, *, bidirectional: bool = False
     ) -> Recurrent:

@@ -52,7 +52,7 @@ class ClassifierNetwork(nn.Module):
         layer = options.new_layer(self.input_layer.width, rng, bidirectional=bidirectional)
         head = Dense(np.zeros((labels, layer.output_size), "f4"), np.zeros(labels, "f4"))
         # Texts gain nothing from dropout of the state.
-        of_state = options.dropout if isinstance(inputs, Signals) else 0.0
+        of_state = options.recurrent_dropout if isinstance(inputs, Signals) else 0.0
         self.body = TrainableChain(Chain([layer, Pool("max"), head]), options.dropout, of_state)
 
     def forward(self, x: Array, lengths: Array) -> Tensor:

@@ -70,7 +70,8 @@ class TaggerNetwork(nn.Module):
         head = Dense(np.zeros((tags, widths[-1]), np.float32), np.zeros(tags, np.float32))
         self.spelling = TrainableChain(Chain([characters, spelling], last_step=True))
         self.word = TrainableChain(Chain([features, Pool("mean")]))
-        self.sentence = TrainableChain(Chain([*stack, head]), dropout, dropout / 2, _fast_dropout)
+        of_state = options.recurrent_dropout / 2
+        self.sentence = TrainableChain(Chain([*stack, head]), dropout, of_state, _fast_dropout)
         self.saved_as = {
             "spelling.0.weight": "characters",
             "word.0.weight": "features",
