@@ -64,12 +64,6 @@ class FourierTerm:
     cycle: Literal["day", "week", "year"]
     harmonic: int
 
-    def at(self, times: Times) -> NDArray[np.float64]:
-        """Return (steps, 2). Phase is counted from 1970-01-01 00:00."""
-        days = (times - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-        angle = 2 * np.pi * (self.harmonic * days / CYCLE_DAYS[self.cycle] % 1)
-        return np.column_stack([np.sin(angle), np.cos(angle)])
-
 
 @dataclass(frozen=True)
 class FeatureEncoding:
@@ -99,6 +93,18 @@ class FeatureEncoding:
         )
         names = tuple(c.name for c in encoding.features if c.name in known)
         return replace(encoding, known=names, leads=leads_for(window, horizon) if names else ())
+
+    def calendar_at(self, times: Times) -> NDArray[np.float64]:
+        """Each term's sine and cosine (steps, columns). Phase is counted from 1970-01-01 00:00."""
+        columns = np.empty((len(times), self.calendar_width))
+        if self.calendar:
+            days = (times[:, None] - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+            harmonics, cycles = np.array(
+                [(t.harmonic, CYCLE_DAYS[t.cycle]) for t in self.calendar]
+            ).T
+            angles = 2 * np.pi * (harmonics * days / cycles % 1)
+            columns[:, ::2], columns[:, 1::2] = np.sin(angles), np.cos(angles)
+        return columns
 
     @property
     def numeric(self) -> tuple[NumericFeature, ...]:

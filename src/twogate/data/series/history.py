@@ -161,7 +161,7 @@ def encode(
             for lead in encoding.leads
             for known in encoding.known_columns
         ),
-        *(term.at(history.times) for term in encoding.calendar),
+        encoding.calendar_at(history.times),
     ]
     targets = np.column_stack(observed[: len(encoding.targets)])[steps]
     inputs = np.column_stack(encoded)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from datetime import date
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -135,6 +136,7 @@ def duration(seconds: NDArray[np.float64]) -> NDArray[np.timedelta64]:
     return np.round(seconds * 1e6).astype("timedelta64[us]")
 
 
+@lru_cache(maxsize=1)  # a stream's rows often share their day
 def _respelled(day: str) -> str:
     for pattern, replacement in _RESPELLINGS:
         day = pattern.sub(replacement, day)

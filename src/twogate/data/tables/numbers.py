@@ -42,6 +42,7 @@ def _grammar(decimal: str) -> re.Pattern[str]:
 
 
 _GRAMMARS = {decimal: _grammar(decimal) for decimal in ".,"}
+_SIMPLE = {mark: re.compile(r"-?\d+" + rf"(\{mark}\d+)?" * bool(mark)) for mark in ("", ".", ",")}
 _TO_PYTHON = {".": str.maketrans("", "", " '\u2019,"), ",": str.maketrans(",", ".", " '\u2019.")}
 
 
@@ -121,11 +122,14 @@ class NumberFormat:
                 return index
         return None
 
-    def settles(self, cell: str) -> bool:
-        """Whether a further cell neither shows the decimal mark nor is the first to need one."""
-        return self.certain or not (
-            _evident_mark(self.digits([cell])) or self.ambiguous([cell]) == 0
-        )
+    def parse_next(self, cell: str) -> float:
+        """A further cell's value. It is infinite too if it shows the mark, or first needs one."""
+        simple = _SIMPLE[self.decimal * self.certain].fullmatch(cell)
+        if simple and not (self.prefix or self.suffix):
+            return float(cell.replace(",", "."))
+        if not self.certain and (_evident_mark(self.digits([cell])) or self.ambiguous([cell]) == 0):
+            return math.inf
+        return self.parse([cell])[0]
 
     def parse(self, cells: Sequence[str]) -> list[float]:
         """The values, with NaN for a missing cell and infinity for one in another format."""

@@ -144,7 +144,7 @@ class RowReader:
     def lines_with(self, record: Record) -> Table:
         """A table of no columns, whose rows are those of `record.times`. It is for messages."""
         lines = np.array([*(line for line, _ in self._kept), record.line])
-        return Table(pd.DataFrame(index=lines), SOURCE, record.schema.dialect)
+        return Table(pd.DataFrame(np.empty((len(lines), 0)), lines), SOURCE, record.schema.dialect)
 
     def _applied(self, line: int, cells: dict[str, str], last: Record) -> Record:
         schema, times = last.schema, last.times
@@ -153,11 +153,11 @@ class RowReader:
             clock = schema.time.read(row)
             if clock.format != schema.time:
                 raise SchemaMismatchError
-            times = np.append(times[-ROWS_KEPT:], clock.times)
-        numbers = np.array([row.number(name) for name in self._numeric])
-        if (np.abs(numbers) > LARGEST_VALUE).any():
+            times = np.concatenate([times[-ROWS_KEPT:], clock.times])
+        numbers = [row.number(name) for name in self._numeric]
+        if any(abs(number) > LARGEST_VALUE for number in numbers):
             raise SchemaMismatchError
-        return Record(line, cells, numbers, times, schema)
+        return Record(line, cells, np.array(numbers), times, schema)
 
     def _inferred(
         self, rows: dict[int, dict[str, str]], separator: str, earlier: Schema | None

@@ -42,8 +42,8 @@ class SchemaRow:
     def number(self, column: str, markers: bool = True) -> float:
         """The cell's value: NaN if it is missing, and infinite if it does not fit the schema."""
         missing = self.schema.missing if markers else NO_MARKERS
-        form, cells = self.schema.numbers[column], missing.blanked(self.texts(column))
-        value = form.parse(cells)[0] if form.settles(cells[0]) else math.inf
+        cell = self.cells[column].lower()
+        value = self.schema.numbers[column].parse_next("" if cell in missing.words else cell)
         return math.nan if math.isfinite(value) and value in missing.values else value
 
     def read(self, column: str, markers: bool = True) -> NDArray[np.float64]:

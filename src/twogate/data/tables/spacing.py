@@ -62,11 +62,9 @@ class Spacing:
             gaps = np.diff(times) / (_SECOND if self.unit == "second" else 1)
         return gaps / self.size
 
-    def is_next(self, earlier: Any, later: Any) -> bool:
-        """Whether a time is one step after another, give or take a clock's jitter."""
-        if pd.isna(later):
-            return False
-        return bool(abs(self.steps_between(np.array([earlier, later]))[0] - 1) <= JITTER)
+    def is_next(self, pair: Times) -> bool:
+        """Whether the second time is one step after the first, give or take a clock's jitter."""
+        return not pd.isna(pair[1]) and abs(float(self.steps_between(pair)[0]) - 1) <= JITTER
 
     def advance(
         self, starts: Times, steps: NDArray[np.int64], day: NDArray[np.int64] | int

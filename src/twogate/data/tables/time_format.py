@@ -79,11 +79,11 @@ class TimeFormat:
         readings, offsets = dates.parse_timestamps(cells.texts(first), self.formats)
         times = next(iter(readings.values()))
         _require(cells, first, ~np.isnat(times), "a date like the others")
-        zone = self.zone
-        if np.isfinite(offsets).any():
-            newest = np.nan_to_num(offsets[times.astype(np.int64).argmax()])
-            zone = timezone(timedelta(seconds=float(newest)))
-        return self.completed(cells, readings, np.nan_to_num(offsets), zone)
+        zone, zoned = self.zone, np.isfinite(offsets)
+        offsets = np.where(zoned, offsets, 0)
+        if zoned.any():
+            zone = timezone(timedelta(seconds=float(offsets[times.astype(np.int64).argmax()])))
+        return self.completed(cells, readings, offsets, zone)
 
     def completed(
         self,
@@ -119,8 +119,7 @@ class TimeFormat:
         """Of day-first and month-first, keep the reading that spaces the rows more evenly."""
         forms = list(readings)
         first, other = readings[forms[0]], readings[forms[-1]]
-        differ = (first != other) & ~np.isnat(first)
-        if not differ.any():
+        if first is other or not (differ := (first != other) & ~np.isnat(first)).any():
             return readings
 
         def unevenness(times: Times) -> float:

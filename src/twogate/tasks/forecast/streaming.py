@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import isnan
 
 import numpy as np
 
@@ -30,9 +31,8 @@ class ForecastStream:
                 f"this model needs {quoted(encoding.known)} in advance, which a row cannot give. "
                 f"Use `twogate predict`, or send its encoded inputs: {','.join(encoding.names)}."
             )
-        numeric, categorical = (
-            [c.name for c in g] for g in (encoding.numeric, encoding.categories)
-        )
+        numeric = [column.name for column in encoding.numeric]
+        categorical = [column.name for column in encoding.categories]
         self._rows = RowReader(
             header,
             numeric,
@@ -51,7 +51,7 @@ class ForecastStream:
         record, encoding = self._rows.read(line, row), self._encoding
         times = self._new_times(record)
         values, unseen = record.numbers.tolist(), []
-        empty = [encoding.numeric[index].name for index in np.flatnonzero(np.isnan(values))]
+        empty = [c.name for c, value in zip(encoding.numeric, values, strict=True) if isnan(value)]
         for column in encoding.categories:
             label = category_of(record.label(column.name))
             values += [label == known if label else np.nan for known in column.labels]
@@ -60,9 +60,9 @@ class ForecastStream:
         earlier = self._latest.copy()
         if (reread := record.reread) is not None:
             np.copyto(earlier[: len(reread)], reread, where=np.isfinite(reread))
-        latest = np.where(np.isnan(values), earlier, values)
+        latest = np.where(np.isnan(given := np.array(values)), earlier, given)
         own = [*[earlier] * (len(times) - 1), latest]
-        output = self._run(np.hstack([own, *(term.at(times) for term in encoding.calendar)]))
+        output = self._run(np.concatenate([own, encoding.calendar_at(times)], axis=1))
         self._rows.keep(record)
         self._latest = latest
         filled = [f"{len(times) - 1:,} absent step(s)"] * (len(times) > 1)
@@ -74,7 +74,7 @@ class ForecastStream:
         times, last = record.times, self._rows.last
         if not record.schema.time:
             return np.zeros(1)
-        if last and last.schema is record.schema and self._spacing.is_next(*times[-2:]):
+        if last and last.schema is record.schema and self._spacing.is_next(times[-2:]):
             return times[-1:]
         table, clock = self._rows.lines_with(record), Clock(times, record.schema.time)
         timeline = on_grid(table, clock, np.ones(len(times), bool))
