@@ -16,8 +16,9 @@ LAUNCH = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
 LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
-def torchrun(*arguments, kill=None):
-    program = [Path(__file__).with_name("rank.py")] if kill else ["-m", "twogate"]
+def torchrun(*arguments, kill=None, script=None):
+    script = "rank.py" if kill else script
+    program = [Path(__file__).with_name(script)] if script else ["-m", "twogate"]
     return subprocess.run(
         [*LAUNCH, *LOOPBACK, *program, "train", *arguments],
         env=os.environ | {"KILL": kill or "", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
@@ -27,33 +28,41 @@ def torchrun(*arguments, kill=None):
     )
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_two_ranks_make_the_updates_of_one_process(task, tmp_path):
-    data, options = write_job(task, tmp_path)
-    options |= {"dropout": 0, "epochs": 2}
-    alone, shared = tmp_path / "alone.safetensors", tmp_path / "two" / "shared.safetensors"
-    shared.parent.mkdir()
-    tg.train(task, data, output=alone, progress=False, **options)
-    result = torchrun(task, data, "-o", shared, "--json", *flags(options))
-    assert result.returncode == 0, result.stderr
+def trained_alone(task, folder, **changes):
+    """Train in this process; return the arguments that do the same into `folder`/two."""
+    (folder / "two").mkdir(parents=True)
+    data, options = write_job(task, folder)
+    options |= {"dropout": 0, "epochs": 2} | changes
+    tg.train(task, data, output=folder / "model.safetensors", progress=False, **options)
+    return [task, str(data), "-o", str(folder / "two/model.safetensors"), "--json", *flags(options)]
+
+
+def assert_as_alone(folder, logs=True):
+    alone, shared = folder / "model.safetensors", folder / "two" / "model.safetensors"
     assert_same_weights(shared, alone, tolerance=1e-4)
-    for ours, expected in zip(logged(shared), logged(alone), strict=True):
+    assert {path.suffix for path in shared.parent.iterdir()} == {".safetensors", ".jsonl"}
+    for ours, expected in zip(logged(shared), logged(alone), strict=True) if logs else ():
         assert ours.pop("phase") == expected.pop("phase")
         assert ours == pytest.approx(expected, rel=1e-4)
-    # One writer: one report, each epoch shown once, and no file left over.
-    assert json.loads(result.stdout)["cell"] == "gru"
-    assert result.stderr.count("Training, epoch 1/2") == 1
-    assert {path.suffix for path in shared.parent.iterdir()} == {".safetensors", ".jsonl"}
+
+
+def test_two_ranks_make_the_updates_of_one_process(tmp_path):
+    """All tasks share one launch, since its three processes each import PyTorch."""
+    commands = [trained_alone(task, tmp_path / task) for task in TASKS]
+    result = torchrun(json.dumps(commands), script="in_turn.py")
+    assert result.returncode == 0, result.stderr
+    for task in TASKS:
+        assert_as_alone(tmp_path / task)
+    # One writer: one report for each task, and each epoch shown once.
+    assert result.stdout.count('"cell": "gru"') == len(TASKS)
+    assert result.stderr.count("Training, epoch 1/2") == len(TASKS)
 
 
 def test_a_rank_may_get_no_row_of_a_batch(tmp_path):
-    data, options = write_job("classify", tmp_path)
-    options |= {"dropout": 0, "epochs": 1, "batch_size": 1}
-    alone, shared = tmp_path / "alone.safetensors", tmp_path / "shared.safetensors"
-    tg.train("classify", data, output=alone, progress=False, **options)
-    result = torchrun("classify", data, "-o", shared, *flags(options))
+    result = torchrun(*trained_alone("classify", tmp_path, epochs=1, batch_size=1))
     assert result.returncode == 0, result.stderr
-    assert_same_weights(shared, alone, tolerance=1e-4)
+    assert json.loads(result.stdout)["cell"] == "gru"
+    assert_as_alone(tmp_path, logs=False)
 
 
 def test_a_killed_rank_ends_the_job_with_a_checkpoint_that_resumes(tmp_path):
