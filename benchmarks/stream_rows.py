@@ -2,8 +2,7 @@
 
 python benchmarks/stream_rows.py [ROWS]
 
-docs/streams.md has the results. For scale, inferring the schema anew for every row took 63 ms and
-111 ms in the first two cases, on the machine where applying it takes 0.41 ms and 0.55 ms.
+docs/streams.md has the results.
 """
 
 import sys

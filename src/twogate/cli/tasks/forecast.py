@@ -8,6 +8,7 @@ from rich.text import Text
 
 from twogate.cli.options import DataFile, Decimal, Missing, Sheet, option
 from twogate.cli.output import results
+from twogate.training.options import CELLS
 
 Metrics = dict[str, Any]
 
@@ -48,7 +49,7 @@ def options(
 
 
 def print_training(report: Metrics) -> None:
-    cell, rows = report["cell"].upper(), report["rows"]
+    cell, rows = CELLS[report["cell"]].spec.name, report["rows"]
     spacing = "" if "step" in report["spacing"] else f", in steps of {report['spacing']}"
     many = f" of {report['series_count']:,} series" if report["id"] else ""
     results.print(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from twogate.data.tables.spacing import Times
 
 MOST_CATEGORIES = 32  # in a column of words that is an input
 CYCLE_DAYS = {"day": 1.0, "week": 7.0, "year": 365.2425}
+_EPOCH, _DAY = np.datetime64(0, "us"), np.timedelta64(1, "D")
 
 
 @dataclass(frozen=True)
@@ -98,13 +100,14 @@ class FeatureEncoding:
         """Each term's sine and cosine (steps, columns). Phase is counted from 1970-01-01 00:00."""
         columns = np.empty((len(times), self.calendar_width))
         if self.calendar:
-            days = (times[:, None] - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-            harmonics, cycles = np.array(
-                [(t.harmonic, CYCLE_DAYS[t.cycle]) for t in self.calendar]
-            ).T
-            angles = 2 * np.pi * (harmonics * days / cycles % 1)
+            harmonics, cycles = self._periods
+            angles = 2 * np.pi * (harmonics * ((times[:, None] - _EPOCH) / _DAY) / cycles % 1)
             columns[:, ::2], columns[:, 1::2] = np.sin(angles), np.cos(angles)
         return columns
+
+    @cached_property
+    def _periods(self) -> NDArray[np.float64]:
+        return np.array([(term.harmonic, CYCLE_DAYS[term.cycle]) for term in self.calendar]).T
 
     @property
     def numeric(self) -> tuple[NumericFeature, ...]:

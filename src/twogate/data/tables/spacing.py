@@ -59,7 +59,7 @@ class Spacing:
             days = times.astype("datetime64[D]")
             gaps = np.busday_count(days[:-1], days[1:], self.weekmask)
         else:
-            gaps = np.diff(times) / (_SECOND if self.unit == "second" else 1)
+            gaps = (times[1:] - times[:-1]) / (_SECOND if self.unit == "second" else 1)
         return gaps / self.size
 
     def is_next(self, pair: Times) -> bool:

@@ -169,7 +169,9 @@ class TimeFormat:
 
 def _require(cells: Cells, column: str, read: NDArray[np.bool_], expected: str) -> None:
     """Refuse the first cell that is neither `read` nor empty."""
-    texts = () if read.all() else cells.texts(column)
+    if read.all():
+        return
+    texts = cells.texts(column)
     for row in np.flatnonzero(~read).tolist():
         if texts[row]:
             raise cells.refusal(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from twogate.core.arrays import Array
+from twogate.core.specs import STATES
 from twogate.core.trace import Trace, TracedCall
 from twogate.errors import InputError
 
@@ -78,7 +79,7 @@ def _restarted_rows(before: Trace, trace: Trace) -> Array | None:
     last = before.mask.shape[1] - 1 - before.mask[:, ::-1].argmax(axis=1)
     ran = before.mask.any(axis=1, keepdims=True)
     carried, zero = np.ones(len(rows), bool), np.ones(len(rows), bool)
-    parts = zip(("state", "cell"), before._origin.state, trace._origin.state, strict=False)
+    parts = zip(STATES.values(), before._origin.state, trace._origin.state, strict=False)
     for name, earlier, initial in parts:
         final = np.where(ran, before[name][:, rows, last], earlier)
         carried &= (np.abs(final - initial) <= _TOLERANCE * (1 + np.abs(final))).all(axis=(0, 2))

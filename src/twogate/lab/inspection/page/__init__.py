@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 
 from twogate.lab.inspection.findings import Finding
+from twogate.lab.inspection.stacks import GATES
 
 _SCRIPTS = ("basics.js", "timeline.js", "text.js", "charts.js", "main.js")
 
@@ -27,7 +28,7 @@ def render(
     page = environment.from_string(_asset("report.html.j2")).render(
         statistics=statistics,
         findings=findings,
-        data={"layers": statistics["layers"], "stacks": stacks},
+        data={"layers": statistics["layers"], "stacks": stacks, "gates": sorted(GATES)},
         style=_asset("style.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -14,7 +14,6 @@ const chosen = { sublayer: null, example: null, unit: 0, condition: "", steps: [
 const INK = "#1c2733", SOFT = "#5b6877", GRID = "#e6e9ee", GREY = "#9aa5b1";
 const ACCENT = "#c2410c", CALM = "#1d6996";
 const SERIES = [CALM, ACCENT, "#3f8f4f", "#7c4d9f", "#b08900", INK];
-const GATES = ["reset", "update", "input", "forget", "output"];
 const MEANINGS = {
   reset: "1 lets the candidate see the old state; 0 hides it.",
   update: "1 keeps the old state; 0 replaces it by the candidate.",
@@ -26,7 +25,7 @@ const MEANINGS = {
   state: "What the layer puts out.",
 };
 
-const isGate = (plane) => GATES.includes(plane);
+const isGate = (plane) => DATA.gates.includes(plane);
 const planeName = (plane) => (isGate(plane) ? `${plane} gate` : plane);
 const keepGate = (sublayer) => sublayer.keep_gate;
 const widthOf = (sublayer, plane) => sublayer.gates[plane].by_unit.mean.length;

@@ -191,7 +191,7 @@ function heatTrack(plane) {
   return {
     name: plane,
     title: capital(planeName(plane)),
-    side: [element("p", {}, MEANINGS[plane]), planeLegend(plane)],
+    side: [element("p", {}, MEANINGS[plane] ?? ""), planeLegend(plane)],
     height: Object.keys(sublayer.gates).length === 1 ? 192 : clamp(3 * width, 72, 128),
     draw,
     read,
