@@ -51,7 +51,8 @@ test-ports: $(VENV)/build-tools
 	$(call build_check,aarch64,-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
 		-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64)
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/check_kernels 500 baseline neon_dot
-	qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu cortex-a53 build/aarch64/check_kernels 20 baseline baseline
+	qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu cortex-a53 \
+		build/aarch64/check_kernels 20 baseline baseline
 
 # NEWEST names the latest Python; PYTHON should then be the oldest.
 test-installs:

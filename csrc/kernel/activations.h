@@ -16,7 +16,10 @@ INLINE Run<T, N> clamp(const Run<T, N>& run, T low, T high) {
   const auto clamp_vector = [&](Vector<T> x) -> Vector<T> {
 #if VECTOR_BYTES == 32 && defined(__AVX__)  // GCC would compare and blend, at thrice the latency
     if constexpr (sizeof(T) == 4)
-      return __builtin_ia32_minps256(splat(high), __builtin_ia32_maxps256(splat(low), x));
+      return _mm256_min_ps(splat(high), _mm256_max_ps(splat(low), x));
+#elif defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4)
+      return _mm512_maskz_min_ps(0xffff, splat(high), _mm512_maskz_max_ps(0xffff, splat(low), x));
 #endif
     x = low > x ? splat(low) : x;
     return high < x ? splat(high) : x;

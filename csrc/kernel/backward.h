@@ -40,7 +40,8 @@ struct BackwardWorker {
     vectors = place_vectors<T, Cell>(layer, arena);
     dvectors = place_vectors<T, Cell>(layer, arena);
     kept = arena.take<const T*>(rows);
-    rounded = place_rounded(layer, arena, visits, greatest(Cell::gates * layer.hidden, layer.output));
+    const Index most_outputs = greatest(Cell::gates * layer.hidden, layer.output);
+    rounded = place_rounded(layer, arena, visits, most_outputs);
     for (int part = 0; part < 2; ++part) dstate[part] = arena.rows<T>(rows, size_of(layer, part));
     spare = arena.rows<T>(rows, greatest(layer.hidden, layer.output));
     dropout = call.dropout.data ? arena.rows<T>(rows, layer.output) : Rows<T>{};
@@ -123,7 +124,9 @@ struct BackwardWorker {
     const bool last = first + rows == walk.visit_count && !walk.unfinished;
     if (last && !call.dinitial[0].data) return;  // for a single step, a fifth of the work
     const bool direct = !dropout.data;
-    maps[recurrent_map].apply(direct ? dstate[0] : spare, dfrom_h, rows, direct, backwards, rounded);
+    const Span upcoming = walk.next_tick<T>(call.tape[direction], walk.visits[first], rows);
+    maps[recurrent_map].apply(direct ? dstate[0] : spare, dfrom_h, rows, direct, backwards, rounded,
+                              upcoming);
     if (direct) return;
     each_run<T>(rows, P, [&](Index i, auto j) {
       store(dstate[0][i] + j, load(dstate[0][i] + j) + load(spare[i] + j) * load(dropout[i] + j));

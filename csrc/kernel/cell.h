@@ -113,10 +113,12 @@ struct ForwardStep {
   Rows<T> vectors;  // with layer_norm: a row for each Parameter that is a vector
   Index planes_offset;
   void* rounded;  // scratch for narrow products
+  bool across;    // see across.h
 
   // Applies the inner map to inner_input, and returns where in `y` its outputs are.
   INLINE Rows<T> apply_inner(Rows<T> y) const {
-    inner->apply(y, inner_input, rows, backwards, rounded);
+    if (across) inner->apply_across(y.data, inner_input.data);
+    else inner->apply(y, inner_input, rows, backwards, rounded);
     return {y.data + inner->narrow.lead, y.pitch};
   }
 };
@@ -142,7 +144,9 @@ struct BackwardStep {
   void* rounded;
 
   // From dinner_output, the gradient of the inner map's input, into `spare`.
-  INLINE void apply_inner() const { inner->apply(spare, dinner_output, rows, false, backwards, rounded); }
+  INLINE void apply_inner() const {
+    inner->apply(spare, dinner_output, rows, false, backwards, rounded);
+  }
 };
 
 }  // namespace

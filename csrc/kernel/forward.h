@@ -1,6 +1,7 @@
 // The sequence driver, forward: any cell, through whole sequences.
 #pragma once
 
+#include "kernel/across.h"
 #include "kernel/pass.h"
 
 namespace twogate {
@@ -40,6 +41,7 @@ struct ForwardWorker {
 
   OUT_OF_LINE FLATTEN void run(int direction, const ForwardMap<T>* maps) {
     const Array y = features_from<T>(call.y, direction * layer.output);
+    const Array& record = call.record[direction];
     for (Index i = 0; i < walk.row_count; ++i) {
       const Row& row = walk.rows[i];
       const bool cut_off = !walk.descending && walk.begins_with_reset(row);
@@ -59,7 +61,8 @@ struct ForwardWorker {
                         .fed = fed, .kept = kept,
                         .inner = maps[inner_map].map.outputs ? maps + inner_map : nullptr,
                         .inner_input = inner_input, .vectors = vectors,
-                        .planes_offset = planes_offset<Cell>(layer), .rounded = rounded};
+                        .planes_offset = planes_offset<Cell>(layer), .rounded = rounded,
+                        .across = false};
     while (walk.next_block()) {
       // The input map does not wait for the state, so a whole block shares one reading of it.
       const Visit* visits = walk.visits;
@@ -68,10 +71,14 @@ struct ForwardWorker {
       step.from_x = from_x;
       for (Index tick = 0; tick < walk.tick_count; ++tick) {
         const Index rows = step.rows = walk.ticks[tick];
-        if (call.steps.starts.data || call.record[direction].data) prepare(direction, visits, rows);
+        if (call.steps.starts.data || record.data) prepare(direction, visits, rows);
         if (dropout.data) multiply_rows(fed, state[0], dropout, rows, layer.output);
+        const Span upcoming = walk.next_tick<T>(record.data ? record : y, *visits, rows);
+        if (rows > tile_rows && (record.data || !upcoming.bytes))  // the product does not fetch y
+          for (Index i = 0; i < rows; ++i)
+            prefetch(row_of<T>(y, visits[i].place, visits[i].row), layer.output);
         if (Cell::recurrent_gates)
-          maps[recurrent_map].apply(from_h, fed, rows, step.backwards, rounded);
+          maps[recurrent_map].apply(from_h, fed, rows, step.backwards, rounded, upcoming);
         Cell::forward(step);
         for (Index i = 0; i < rows; ++i)
           copy(row_of<T>(y, visits[i].place, visits[i].row), state[0][i], layer.output);
@@ -132,12 +139,17 @@ void forward(const Layer& layer, const Forward& call) {
   ForwardMaps<T, Cell> maps;
   if (layer.packed) place_packed(maps, layer, const_cast<void*>(layer.packed));
   Arena one_worker{nullptr};
-  Worker{layer, call, schedule, one_worker};
+  constexpr bool may_go_across = sizeof(T) == 4 && lanes<T> >= 8 && !layer_norm<Cell>;
+  const bool across = may_go_across && schedule.steps >= least_steps_to_pack &&
+                      suits_across<T>(layer, call);
+  if (across) AcrossWorker<T, Cell>{layer, call, one_worker};
+  else Worker{layer, call, schedule, one_worker};
   Row* sorted;
   char* buffers;
+  const NarrowKernels* const narrow = bfloat16_products_for(layer, schedule);
   const auto lay_out = [&](Arena arena) {
     if (!layer.packed)
-      maps.place(layer, arena, bfloat16_products_for(layer, schedule), [&](const Linear<T>& map, int) {
+      maps.place(layer, arena, narrow, [&](const Linear<T>& map, int) {
         return schedule.steps >= least_steps_to_pack || map.inputs < lanes<T>;
       });
     sorted = arena.take<Row>(call.steps.batch);
@@ -150,8 +162,18 @@ void forward(const Layer& layer, const Forward& call) {
   // A lone sequence meets these maps one row at a time, however it is cut into chunks.
   for (int d = 0; d < layer.directions; ++d)
     maps.of[d][recurrent_map].any_order = maps.of[d][inner_map].any_order = call.steps.batch == 1;
-  sort_rows(call.steps, sorted);
   if (!layer.packed) pack_all(maps, layer.directions, threads);
+  if constexpr (may_go_across) {
+    const Index chunks = divide_up(call.steps.batch, across_rows<T>);
+    if (across)
+      return for_tasks(threads, layer.directions * chunks, [&](int thread, Index task) {
+        const int direction = task >= chunks;
+        Arena arena{buffers + thread * one_worker.used};
+        AcrossWorker<T, Cell>(layer, call, arena)
+            .run(direction, task % chunks * across_rows<T>, maps.of[direction]);
+      });
+  }
+  sort_rows(call.steps, sorted);
   for_tasks(threads, layer.directions * schedule.groups, [&](int thread, Index task) {
     const int direction = task >= schedule.groups;
     Arena arena{buffers + thread * one_worker.used};

@@ -36,20 +36,14 @@ struct GradientSum {
     const Rows<T> a = transposed ? x : dy, b = transposed ? dy : x;
     const Index rows = transposed ? total.inputs : total.outputs;
     const Index columns = transposed ? total.outputs : total.inputs;
-    if (total.weight && !narrow) {
+    if (total.weight && narrow) {
+      if constexpr (sizeof(T) == 4)
+        multiply_in_bfloat16(*narrow, weight, a, b, rows, columns, steps, !empty, rounded);
+    } else if (total.weight) {
       multiply<T>({.rows = rows, .columns = columns, .depth = steps,
                    .a = a.data, .a_row = 1, .a_step = a.pitch,
                    .b = b.data, .b_panel = panel_width<T>, .b_step = b.pitch,
                    .c = weight, .add = !empty});
-    } else if constexpr (sizeof(T) == 4) {
-      if (total.weight) {
-        Line *const left = static_cast<Line*>(rounded), *right = left + NarrowMap::lines_in(rows, steps);
-        narrow->training->pack_transposed(left, a.data, a.pitch, rows, steps);
-        narrow->training->pack_transposed(right, b.data, b.pitch, columns, steps);
-        narrow->training->multiply_packed(
-            {{narrow, bfloat16, right, nullptr, nullptr}, rows, columns, steps, nullptr, 0,
-             weight.data, weight.pitch, nullptr, !empty, false, nullptr}, left);
-      }
     }
     if (total.bias) {
       const T one = 1;

@@ -3,6 +3,7 @@
 
 #include "kernel/narrow_map.h"
 #include "kernel/product.h"
+#include "kernel/run.h"
 
 namespace twogate {
 namespace {
@@ -13,6 +14,11 @@ struct Linear {
   T* bias;    // (outputs), or null
   Index outputs, inputs;
 };
+
+// The tile of a product whose vectors lie across the batch: see across.h.
+constexpr int across_vectors = 2, across_outputs = 6;
+template <class T>
+constexpr Index across_rows = across_vectors * lanes<T>;
 
 // A map ready for the forward pass: packed, or else read where it lies.
 template <class T>
@@ -39,7 +45,7 @@ struct ForwardMap {
     clear(bias, padded_outputs());
     if (given_bias) copy(bias + narrow.lead, given_bias, outputs);
     if constexpr (sizeof(T) == 4) {
-      if (narrow.rounded) narrow.matrix.kernels->training->pack(narrow.rounded, weight, outputs, inputs);
+      if (narrow.rounded) narrow.training().pack(narrow.rounded, weight, outputs, inputs);
       if (narrow) return;
     }
     for (Index j = 0; j < outputs; j += lanes<T>) {
@@ -61,7 +67,8 @@ struct ForwardMap {
   }
 
   // y[i] = W x[i] + b for the first `rows` rows, from column narrow.lead on.
-  INLINE void apply(Rows<T> y, Rows<T> x, Index rows, bool backwards, void* rounded) const {
+  INLINE void apply(Rows<T> y, Rows<T> x, Index rows, bool backwards, void* rounded,
+                    Span upcoming = {}) const {
     if constexpr (sizeof(T) == 4)
       if (narrow)
         return narrow.apply({{}, rows, map.outputs, map.inputs, x.data, x.pitch, y.data, y.pitch,
@@ -70,7 +77,26 @@ struct ForwardMap {
     multiply<T>({.rows = rows, .columns = map.outputs, .depth = map.inputs,
                  .a = x.data, .a_row = x.pitch, .a_step = 1,
                  .b = panels, .b_panel = map.inputs * panel_width<T>, .b_step = panel_width<T>,
-                 .c = y, .bias = bias, .backwards = backwards, .any_order = any_order});
+                 .c = y, .bias = bias, .backwards = backwards, .any_order = any_order,
+                 .upcoming = upcoming});
+  }
+
+  // y (outputs, across_rows) from x (inputs, across_rows), in whole tiles. The map must be packed.
+  OUT_OF_LINE void apply_across(T* y, const T* x) const {
+    static_assert(panel_width<T> % across_outputs == 0);
+    const Index outputs = map.outputs, inputs = map.inputs;
+    if (inputs < 1) __builtin_unreachable();
+    for (Index j = 0; j < outputs; j += across_outputs) {
+      const T* w = panels + j / panel_width<T> * inputs * panel_width<T> + j % panel_width<T>;
+      Run<T, across_vectors> sums[across_outputs];
+      UNROLLED for (int n = 0; n < across_outputs; ++n) sums[n] = bias[j + n];
+      for (Index k = 0; k < inputs; ++k, w += panel_width<T>) {
+        const auto values = load(x + Column<across_vectors>{k * across_rows<T>});
+        UNROLLED for (int n = 0; n < across_outputs; ++n) sums[n] = sums[n] + w[n] * values;
+      }
+      UNROLLED for (int n = 0; n < across_outputs; ++n)
+        store(y + Column<across_vectors>{(j + n) * across_rows<T>}, sums[n]);
+    }
   }
 
   // Dot products along W's own rows, for calls too short to repay packing.
@@ -120,8 +146,8 @@ struct BackwardMap {
   void pack() const {
     if constexpr (sizeof(T) == 4)
       if (narrow)
-        return narrow.matrix.kernels->training->pack_transposed(narrow.rounded, map.weight,
-                                                                map.inputs, map.inputs, map.outputs);
+        return narrow.training().pack_transposed(narrow.rounded, map.weight, map.inputs, map.inputs,
+                                                 map.outputs);
     constexpr Index band = 8;  // rows at a time, so that both reads and writes fill cache lines
     for (Index first = 0; first < map.outputs; first += band) {
       for (Index j = 0; j < map.inputs; j += panel_width<T>) {
@@ -137,15 +163,16 @@ struct BackwardMap {
 
   // dx[i] = dy[i] W, or dx[i] += dy[i] W, for the first `rows` rows.
   INLINE void apply(Rows<T> dx, Rows<T> dy, Index rows, bool add, bool backwards,
-                    void* rounded) const {
+                    void* rounded, Span upcoming = {}) const {
     if constexpr (sizeof(T) == 4)
       if (narrow)
-        return narrow.apply({{}, rows, map.inputs, map.outputs, dy.data, dy.pitch, dx.data, dx.pitch,
-                             nullptr, add, backwards, rounded});
+        return narrow.apply({{}, rows, map.inputs, map.outputs, dy.data, dy.pitch, dx.data,
+                             dx.pitch, nullptr, add, backwards, rounded});
     Product<T> p{.rows = rows, .columns = map.inputs, .depth = map.outputs,
                  .a = dy.data, .a_row = dy.pitch, .a_step = 1,
                  .b = panels, .b_panel = map.outputs * panel_width<T>, .b_step = panel_width<T>,
-                 .c = dx, .add = add, .backwards = backwards, .any_order = true};
+                 .c = dx, .add = add, .backwards = backwards, .any_order = true,
+                 .upcoming = upcoming};
     if (panels) return multiply(p);
     // Going down all of W's rows at once would defeat the hardware's prefetching.
     p.b = map.weight, p.b_panel = panel_width<T>, p.b_step = map.inputs, p.backwards = false;

@@ -18,6 +18,8 @@ struct NarrowMap {
     if (!matrix.lines) matrix.lines = rounded = arena.take<Line>(lines_in(outputs, inputs));
   }
 
+  INLINE const Bfloat16Training& training() const { return *matrix.kernels->training; }
+
   INLINE void apply(NarrowProduct p) const {
     p.matrix = matrix, p.outputs += lead;
     matrix.kernels->multiply[matrix.precision](p);
@@ -34,6 +36,19 @@ INLINE NarrowMap narrow_rows(NarrowMatrix whole, Index first, Index inputs) {
   whole.lines += NarrowMap::lines_in(first - lead, inputs, whole.precision);
   if (whole.precision == int8) whole.scales += first - lead, whole.offsets += first - lead;
   return {whole, lead, nullptr};
+}
+
+// c (rows, columns) = a' b, or c += a' b, where a and b have `depth` rows.
+INLINE void multiply_in_bfloat16(const NarrowKernels& kernels, Rows<float> c, Rows<float> a,
+                                 Rows<float> b, Index rows, Index columns, Index depth, bool add,
+                                 void* rounded) {
+  Line *const left = static_cast<Line*>(rounded), *right = left + NarrowMap::lines_in(rows, depth);
+  kernels.training->pack_transposed(left, a.data, a.pitch, rows, depth);
+  kernels.training->pack_transposed(right, b.data, b.pitch, columns, depth);
+  NarrowProduct p{};
+  p.matrix.lines = right, p.rows = rows, p.outputs = columns, p.inputs = depth;
+  p.y = c.data, p.y_pitch = c.pitch, p.add = add;
+  kernels.training->multiply_packed(p, left);
 }
 
 // Room for the rounded operands of any one product of `layer` with up to `rows` rows. Going

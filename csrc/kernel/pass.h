@@ -31,8 +31,8 @@ struct Maps {
         map.map = map_of<T, Cell>(layer, layer.weights[d], which);
         if (!map.map.outputs) continue;
         if (layer.narrow[d][weight_ih].kernels) map.narrow = narrow_map_of<Cell>(layer, d, which);
-        else if (packs(map.map, which)) map.narrow.matrix = {bfloat16_products, bfloat16, {}, {}, {}};
-        else continue;
+        else if (!packs(map.map, which)) continue;
+        else if (bfloat16_products) map.narrow.matrix = {bfloat16_products, bfloat16, {}, {}, {}};
         map.place(arena);
       }
     }

@@ -42,13 +42,20 @@ INLINE void multiply_in_strips(const Product<T>& p) {
     const Index end = least(i + block_rows, p.rows);
     const Index tiles = divide_up(end - i, tile_rows);
     const std::uintptr_t step = far && tiles > 2 ? divide_up(panel_width<T> * sizeof(T), tiles) : 0;
+    // Where B needs no fetching, each strip fetches a share of what is upcoming.
+    const bool spare = panels == 1 && !step && p.upcoming.bytes;
+    const std::uintptr_t share = spare ? p.upcoming.bytes / strips : 0;
+    const std::uintptr_t pace = spare ? divide_up(share, tiles * p.depth) : 0;
     for (Index s = 0; s < strips; ++s) {
       const Index strip = p.backwards ? strips - 1 - s : s, v = strip * width;
       const auto kernel = strip_kernel<T>(least(width, vectors - v), Widths{});
       const Index next = !step ? 0 : (p.backwards ? -p.b_panel : p.b_panel) * Index{sizeof(T)};
       const auto run = [&](const Product<T>& part) {
         const T* b = part.b + strip * panels * p.b_panel;
-        kernel(part, i, end, v, b, {reinterpret_cast<std::uintptr_t>(b) + next, step});
+        const std::uintptr_t fetched = s * share + (part.a - p.a) * tiles * pace;
+        kernel(part, i, end, v, b,
+               spare ? Lookahead{p.upcoming.address + fetched, pace}
+                     : Lookahead{reinterpret_cast<std::uintptr_t>(b) + next, step});
       };
       p.depth <= band ? run(p) : in_bands(p, band, run);
     }

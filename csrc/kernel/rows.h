@@ -54,14 +54,51 @@ INLINE void prefetch(const T* from, Index count) {
 }
 
 // These touch exactly `count` values on both sides.
+template <class T, int piece = lanes<T> / 2>
+INLINE void copy_short(T* to, const T* from, Index count) {  // under a vector, in two pieces
+  if (count >= piece) {
+    __builtin_memcpy(to, from, piece * sizeof(T));
+    __builtin_memcpy(to + count - piece, from + count - piece, piece * sizeof(T));
+  } else if constexpr (piece > 1) {
+    copy_short<T, piece / 2>(to, from, count);
+  }
+}
+
 template <class T>
 INLINE void copy(T* to, const T* from, Index count, Index from_stride = 1) {
-  if (count < lanes<T> || from_stride != 1) {
+  if (count < lanes<T> && from_stride == 1) return copy_short(to, from, count);
+  if (from_stride != 1) {
     for (Index j = 0; j < count; ++j) to[j] = from[j * from_stride];
     return;
   }
   for (Index j = 0; j < count - lanes<T>; j += lanes<T>) store(to + j, load(from + j));
   store(to + count - lanes<T>, load(from + count - lanes<T>));
+}
+
+// The first `count` values, of which there is at least one, and then zeros.
+INLINE Vector<float> load_first(const float* from, Index count) {
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps((1u << least(count, 16)) - 1, from);
+#elif VECTOR_BYTES == 32 && defined(__AVX2__)
+  const Bits<float> wanted = Bits<float>{0, 1, 2, 3, 4, 5, 6, 7} < int(least(count, 8));
+  return _mm256_maskload_ps(from, (__m256i)wanted);
+#else
+  if (count >= lanes<float>) return load(from);
+  float values[lanes<float>] = {};
+  copy_short(values, from, count);
+  return load(values);
+#endif
+}
+
+INLINE void store_first(float* to, Vector<float> vector, Index count) {
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, (1u << least(count, 16)) - 1, vector);
+#else  // AVX2's masked store is slow on AMD's processors
+  if (count >= lanes<float>) return store(to, vector);
+  float values[lanes<float>];
+  store(values, vector);
+  copy_short(to, values, count);
+#endif
 }
 
 template <class T>

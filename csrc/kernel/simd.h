@@ -9,6 +9,10 @@
 
 #include "problem.h"
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #define INLINE inline __attribute__((always_inline))
 #define FLATTEN __attribute__((flatten))
 #define OUT_OF_LINE __attribute__((noinline))

@@ -14,6 +14,10 @@ constexpr int tile_rows = accumulators / panel_vectors;
 template <class T>
 constexpr Index panel_width = panel_vectors * lanes<T>;
 
+struct Span {
+  std::uintptr_t address, bytes;
+};
+
 template <class T>
 struct Product {
   Index rows, columns, depth;  // columns are computed in whole vectors, so B, C and bias need slack
@@ -28,6 +32,7 @@ struct Product {
   // cache still in it.
   bool backwards = false;
   bool any_order = false;  // whether a single row may be summed in another order; needs a_step 1
+  Span upcoming = {};  // memory that the caller will soon need, to fetch meanwhile
 };
 
 // Vector n of the row of B that begins at b.
@@ -38,6 +43,7 @@ INLINE Vector<T> vector_of(const T* b, Index b_panel, int n) {
 
 // While the tiles of one panel run, they fetch the next panel a little at a time. Otherwise the
 // first tile would wait for all of it, if B is beyond the L2 cache. For two tiles this is no gain.
+// With a smaller B, they fetch Product::upcoming in the same way.
 struct Lookahead {
   std::uintptr_t address, step;  // a step of 0 fetches nothing new
 };

@@ -5,7 +5,7 @@
 // always the first few, so the products stay dense and a skipped step costs nothing.
 #pragma once
 
-#include "kernel/rows.h"
+#include "kernel/tiles.h"
 #include "runtime/schedule.h"
 
 namespace twogate {
@@ -59,7 +59,9 @@ struct Walk {
       // The same rows go on until the shortest of them ends, or the block is full.
       const Index left = rows[unfinished - 1].steps - ticks_done;
       const Index count = least(left, (capacity - visit_count) / unfinished);
-      for (Index i = 0; i < unfinished; ++i) advance(i, count);
+      if (steps.mask.data || steps.starts.data || steps.offsets)
+        for (Index i = 0; i < unfinished; ++i) advance(i, count);
+      else advance_plainly(count);
       for (Index tick = 0; tick < count; ++tick) ticks[tick_count + tick] = unfinished;
       tick_count += count, ticks_done += count, visit_count += count * unfinished;
       if (count < left) break;
@@ -74,6 +76,15 @@ struct Walk {
     const Array from = array;
     for (Index v = 0; v < visit_count; ++v)
       read_row(to[v], from, visits[v].place, visits[v].row, width);
+  }
+
+  // Where the tick after the one at `visit` lies in a time-major array, if the rows move in step.
+  template <class T>
+  INLINE Span next_tick(const Array& array, const Visit& visit, Index rows) const {
+    if (!array.data || array.row_stride < 0 || array.row_stride > array.outer_stride) return {};
+    const Index ahead = (descending ? -array.outer_stride : array.outer_stride) * Index{sizeof(T)};
+    return {reinterpret_cast<std::uintptr_t>(row_of<T>(array, visit.place, visit.row)) + ahead,
+            rows * array.row_stride * sizeof(T)};
   }
 
   // Whether an episode starts at or before a row's first real step, cutting off the initial state.
@@ -98,6 +109,19 @@ struct Walk {
 
  private:
   INLINE Index length(Index row) const { return steps.lengths ? steps.lengths[row] : steps.time; }
+
+  // Lists all visits in the next `count` ticks, where no step has a flag.
+  INLINE void advance_plainly(Index count) {
+    const Index stride = descending ? -1 : 1, per_tick = unfinished;
+    Visit* const first = visits + visit_count;
+    for (Index i = 0; i < per_tick; ++i) {
+      const Index row = rows[i].index;
+      Index t = cursors[i];
+      for (Index tick = 0; tick < count; ++tick)
+        first[tick * per_tick + i] = {t += stride, row, false};
+      cursors[i] = t;
+    }
+  }
 
   // Lists row i's visits in the next `count` ticks.
   INLINE void advance(Index i, Index count) {

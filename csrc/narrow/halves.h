@@ -52,7 +52,8 @@ struct Float16 : Widened {
 
   static INLINE Words weights(const Line& line, int vector, int part) {
     using Stored = Narrower<std::uint16_t>::Type;
-    const auto half = load_as<Stored>(line.words + (part * line_outputs + vector * lanes<Word>) / 2);
+    const Index first = part * line_outputs + vector * lanes<Word>;
+    const auto half = load_as<Stored>(line.words + first / 2);
 #if defined(__AVX512F__)
     return (Words)_mm512_maskz_cvtph_ps(0xffff, (__m256i)half);
 #elif defined(__F16C__) && VECTOR_BYTES == 32 && !defined(EMULATED)
@@ -101,8 +102,9 @@ struct PairedBfloat16 {
 
   // Two vectors' worth of the `count` values, as words of adjacent pairs.
   static INLINE Words pairs_along(const float* from, Index count) {
-    const Floats second = count > lanes<float> ? load_first(from + lanes<float>, count - lanes<float>)
-                                               : Floats{};
+    constexpr Index half = lanes<float>;
+    if (count >= 2 * half) return (Words)rounded(load(from), load(from + half));
+    const Floats second = count > half ? load_first(from + half, count - half) : Floats{};
     return (Words)rounded(load_first(from, count), second);
   }
 

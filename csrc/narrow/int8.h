@@ -67,7 +67,7 @@ struct Vnni : Int8<Vnni, 128> {
   }
 };
 
-// Four signed inputs by four weights. The sum of two products fits 16 bits, as neither side is -128.
+// Four signed inputs by four weights. Two products fit 16 bits together, as no value is -128.
 struct SignedBytes : Int8<SignedBytes> {
   static INLINE Words add(Words sum, Words x, Words w) {
 #if defined(__AVX512BW__)  // one side must be unsigned, so the inputs' signs move to the weights

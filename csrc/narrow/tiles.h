@@ -88,7 +88,8 @@ INLINE void multiply_tile(const NarrowProduct& p, const Rounded& x, Index i, Ind
         store(y[r] + j, sum * row_scales[i + r] * scale + start);
       }
     } else {
-      UNROLLED for (int r = 0; r < R; ++r) store(y[r] + j, sums[r][n] + (add ? load(y[r] + j) : start));
+      UNROLLED for (int r = 0; r < R; ++r)
+        store(y[r] + j, sums[r][n] + (add ? load(y[r] + j) : start));
     }
   }
 }

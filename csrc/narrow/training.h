@@ -39,7 +39,8 @@ void multiply_packed(const NarrowProduct& whole, const Line* x) {
   NarrowProduct p = whole;
   for (Index i = 0; i < whole.rows; i += line_outputs, x += depth) {
     p.rows = least(line_outputs, whole.rows - i), p.y = whole.y + i * whole.y_pitch;
-    multiply_strips<PairedBfloat16, tile_rows, tile_blocks>(p, {x->words, 1, line_outputs, nullptr});
+    const Rounded rows{x->words, 1, line_outputs, nullptr};
+    multiply_strips<PairedBfloat16, tile_rows, tile_blocks>(p, rows);
     p.backwards = !p.backwards;
   }
 }

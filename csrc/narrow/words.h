@@ -27,7 +27,9 @@ INLINE Value load_as(const void* from) {
 
 INLINE void store_as(void* to, const auto& value) { __builtin_memcpy(to, &value, sizeof value); }
 
-INLINE Words words_of(const Line& line, int vector) { return load(line.words + vector * lanes<Word>); }
+INLINE Words words_of(const Line& line, int vector) {
+  return load(line.words + vector * lanes<Word>);
+}
 
 template <class T>
 struct Narrower {  // as many lanes as Words has
@@ -50,20 +52,6 @@ INLINE V permuted(V vector, From) {
     return __builtin_shuffle(vector, V{From{}(lane)...});
 #endif
   }(std::make_integer_sequence<int, sizeof(V) / sizeof(vector[0])>{});
-}
-
-// The first `count` values, which may be none, and then zeros. It reads nothing beyond them.
-INLINE Floats load_first(const float* from, Index count) {
-  if (count >= lanes<float>) return load(from);
-#if defined(__AVX512F__)
-  return _mm512_maskz_loadu_ps((1u << greatest(count, 0)) - 1, from);
-#elif defined(__AVX2__) && VECTOR_BYTES == 32 && !defined(EMULATED)
-  return _mm256_maskload_ps(from, (__m256i)(Words{0, 1, 2, 3, 4, 5, 6, 7} < Word(count)));
-#else
-  float values[lanes<float>] = {};
-  for (Index n = 0; n < count; ++n) values[n] = from[n];
-  return load(values);
-#endif
 }
 
 // Calls body(k, the vector from row[k] on) along a row, whose end is padded with zeros.

@@ -133,7 +133,8 @@ int find_cell(const Kernels& kernels, const std::string& name) {
 
 LayerObject::LayerObject(const Kernels& kernels, const std::string& cell,
                          const std::string& activation, double gate_slope, bool reverse,
-                         nb::handle names, nb::handle arrays, const NarrowKernels* bfloat16_products)
+                         nb::handle names, nb::handle arrays,
+                         const NarrowKernels* bfloat16_products)
     : kernels(kernels) {
   layer.cell = find_cell(kernels, cell);
   layer.activation = Activation(index_of(activation.c_str(), {"tanh", "relu", "linear"}));

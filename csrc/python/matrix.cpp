@@ -26,11 +26,13 @@ MatrixObject::MatrixObject(const NarrowKernels* const (&chosen)[precision_count]
   require(values.is_valid() && values.ndim() == 2 && values.size(), "values", " must be a matrix");
   const Index outputs = values.shape(0), inputs = values.shape(1);
   const auto [data, factors] = stored(precision, outputs, inputs, values, scales);
-  packed = std::make_shared<PackedMatrix>(*chosen[precision], precision, outputs, inputs, data, factors);
+  const NarrowKernels& kernels = *chosen[precision];
+  packed = std::make_shared<PackedMatrix>(kernels, precision, outputs, inputs, data, factors);
 }
 
 void MatrixObject::unpack(const Output& values, const Output& scales) const {
-  const auto [data, factors] = stored(packed->precision, packed->outputs, packed->inputs, values, scales);
+  const auto [data, factors] =
+      stored(packed->precision, packed->outputs, packed->inputs, values, scales);
   packed->unpack(data, factors);
 }
 

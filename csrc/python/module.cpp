@@ -67,7 +67,9 @@ NB_MODULE(_native, module) {
       .def(
           "__init__",
           [](MatrixObject* self, const std::string& precision, const Input& values,
-             const Input& scales) { new (self) MatrixObject(chosen_narrow, precision, values, scales); },
+             const Input& scales) {
+            new (self) MatrixObject(chosen_narrow, precision, values, scales);
+          },
           "precision"_a, array("values"), array("scales"))
       .def("unpack", &MatrixObject::unpack, array("values"), array("scales"))
       .def("multiply", &MatrixObject::multiply, array("x"), array("y"), "threads"_a);

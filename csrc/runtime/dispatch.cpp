@@ -22,7 +22,7 @@ enum Register { eax, ebx, ecx, edx };
 // those of AVX2 or AVX-512 F, for which it has checked that the operating system saves them.
 bool has(unsigned leaf, unsigned subleaf, Register in, int bit) {
   unsigned r[4];
-  const auto ask = [&](unsigned sub) { return __get_cpuid_count(leaf, sub, r, r + 1, r + 2, r + 3); };
+  const auto ask = [&](unsigned n) { return __get_cpuid_count(leaf, n, r, r + 1, r + 2, r + 3); };
   if (subleaf && !(ask(0) && r[eax] >= subleaf)) return false;
   return ask(subleaf) && r[in] >> bit & 1;
 }

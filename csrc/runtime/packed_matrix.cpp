@@ -42,9 +42,8 @@ PackedMatrix::PackedMatrix(const NarrowKernels& kernels, Precision precision, In
     : precision(precision), outputs(outputs), inputs(inputs), kernels_(kernels),
       lines_(blocks_of(outputs) * depth_of(precision, inputs)) {
   const auto* from = static_cast<const std::int8_t*>(values);
-  each_value([&, to = reinterpret_cast<char*>(lines_.data())](Index packed, Index plain, auto size) {
-    std::memcpy(to + packed, from + plain, size);
-  });
+  char* const to = reinterpret_cast<char*>(lines_.data());
+  each_value([&](Index at, Index plain, auto size) { std::memcpy(to + at, from + plain, size); });
   if (precision != int8) return;
   if (inputs > most_int8_inputs || std::memchr(values, -128, outputs * inputs))
     throw std::invalid_argument("an int8 matrix has too many inputs, or the value -128");
@@ -66,23 +65,27 @@ void PackedMatrix::unpack(void* values, float* scales) const {
   if (precision == int8) std::copy_n(scales_.begin(), outputs, scales);
 }
 
-void PackedMatrix::multiply(float* y, const float* x, Index x_pitch, Index rows, int threads) const {
-  const Index tasks = (rows + block_rows - 1) / block_rows;
-  const int workers = repaid_threads(double(rows) * outputs * inputs, std::min<Index>(threads, tasks));
+void PackedMatrix::multiply(float* y, const float* x, Index x_pitch, Index rows,
+                            int threads) const {
+  const Index tasks = (rows + block_rows - 1) / block_rows, most_rows = std::min(rows, block_rows);
+  const double cost = double(rows) * outputs * inputs;
+  const int workers = repaid_threads(cost, std::min<Index>(threads, tasks));
   // Outputs that end within a block go through a padded copy.
   const Index padded = outputs % line_outputs ? blocks_of(outputs) * line_outputs : 0;
-  const Index most_rows = std::min(rows, block_rows);
-  const Index share = blocks_of(most_rows * (padded + inputs + narrow_scratch_slack)) * line_outputs;
+  const Index share = blocks_of(padded + inputs + narrow_scratch_slack) * line_outputs * most_rows;
   const Scratch scratch(workers * share * sizeof(float));
   for_tasks({workers, nullptr}, tasks, [&](int worker, Index task) {
     const Index first = task * block_rows, count = std::min(block_rows, rows - first);
-    float *const own = static_cast<float*>(scratch.data) + worker * share, *to = y + first * outputs;
-    kernels_.multiply[precision]({.matrix = view(), .rows = count, .outputs = outputs, .inputs = inputs,
-                                  .x = x + first * x_pitch, .x_pitch = x_pitch,
-                                  .y = padded ? own : to, .y_pitch = padded ? padded : outputs,
-                                  .bias = nullptr, .add = false, .backwards = task % 2 == 1,
-                                  .scratch = own + most_rows * padded});
-    for (Index i = 0; padded && i < count; ++i) std::copy_n(own + i * padded, outputs, to + i * outputs);
+    float* const own = static_cast<float*>(scratch.data) + worker * share;
+    float* const to = y + first * outputs;
+    kernels_.multiply[precision](
+        {.matrix = view(), .rows = count, .outputs = outputs, .inputs = inputs,
+         .x = x + first * x_pitch, .x_pitch = x_pitch,
+         .y = padded ? own : to, .y_pitch = padded ? padded : outputs,
+         .bias = nullptr, .add = false, .backwards = task % 2 == 1,
+         .scratch = own + most_rows * padded});
+    for (Index i = 0; padded && i < count; ++i)
+      std::copy_n(own + i * padded, outputs, to + i * outputs);
   });
 }
 

@@ -26,7 +26,7 @@ Index real_steps(const Steps& steps, Index row) {
 }  // namespace
 
 int repaid_threads(double cost, int threads) {
-  return static_cast<int>(std::clamp<double>(cost / least_cost_per_thread, 1, std::max(threads, 1)));
+  return static_cast<int>(std::max(1.0, std::min<double>(cost / least_cost_per_thread, threads)));
 }
 
 Schedule plan_schedule(const Steps& steps, int directions, int threads, Index step_cost,

@@ -19,8 +19,9 @@ struct Narrowed {
       float largest = 0;
       for (Index k = 0; k < width; ++k) largest = std::max(largest, std::abs(row[k]));
       scales.push_back(precision == twogate::int8 ? largest / 127 : 1);
+      const float inverse = largest ? 127 / largest : 0;
       for (Index k = 0; k < width; ++k) {
-        if (precision == twogate::int8) whole.push_back(largest ? std::rint(row[k] * (127 / largest)) : 0);
+        if (precision == twogate::int8) whole.push_back(std::rint(row[k] * inverse));
         else whole.push_back(with_digits(row[k], precision == twogate::bfloat16 ? 8 : 11));
       }
     }

@@ -43,7 +43,7 @@ class Trial {
     backward(forward(true));
   }
 
-  // The case's matrices are exact in float16. For the other two, `check_product` is the strict test.
+  // The case's matrices are exact in float16. For the others, `check_product` is the strict test.
   void run_narrow(const twogate::NarrowKernels& narrow, twogate::Precision precision) {
     const Index inputs[] = {layer.input, layer.output, layer.hidden};
     std::deque<twogate::PackedMatrix> matrices;
