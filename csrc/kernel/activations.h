@@ -14,10 +14,10 @@ constexpr int activation_run = 4;
 template <class T, int N>
 INLINE Run<T, N> clamp(const Run<T, N>& run, T low, T high) {
   const auto clamp_vector = [&](Vector<T> x) -> Vector<T> {
-#if VECTOR_BYTES == 32 && defined(__AVX__)  // GCC would compare and blend, at thrice the latency
+#if VECTOR_BYTES == 32 && defined(__AVX2__)  // GCC would compare and blend, at thrice the latency
     if constexpr (sizeof(T) == 4)
       return _mm256_min_ps(splat(high), _mm256_max_ps(splat(low), x));
-#elif defined(__AVX512F__)
+#elif VECTOR_BYTES == 64 && defined(__AVX512F__)
     if constexpr (sizeof(T) == 4)
       return _mm512_maskz_min_ps(0xffff, splat(high), _mm512_maskz_max_ps(0xffff, splat(low), x));
 #endif

@@ -26,7 +26,14 @@ struct Widened {
   static constexpr int line_inputs = 2, parts = 2;
   static constexpr bool offset = false;
 
-  static INLINE Floats add(Floats sum, Words x, Words w) { return sum + (Floats)x * (Floats)w; }
+  static INLINE Floats add(Floats sum, Words x, Words w) {
+#if X86_BYTES > 16  // in place, or GCC would move the sums around between the parts
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
+    return sum;
+#else
+    return sum + (Floats)x * (Floats)w;
+#endif
+  }
 };
 
 struct WidenedBfloat16 : Widened {
@@ -36,10 +43,9 @@ struct WidenedBfloat16 : Widened {
   }
 
   static INLINE Words weights(const Line& line, int vector, int part) {
-    if (part && vector_registers == 16) {  // none is free to keep the mask, so it is read each time
-      static const volatile Words high_half = Words{} - 0x10000;
-      return words_of(line, vector) & high_half;
-    }
+#if X86_BYTES == 32  // no register is free to keep a mask
+    if (part) return (Words)_mm256_blend_epi16((__m256i)words_of(line, vector), __m256i{}, 0x55);
+#endif
     return (Words)widened_bfloat16(words_of(line, vector), part);
   }
 };
@@ -54,11 +60,11 @@ struct Float16 : Widened {
     using Stored = Narrower<std::uint16_t>::Type;
     const Index first = part * line_outputs + vector * lanes<Word>;
     const auto half = load_as<Stored>(line.words + first / 2);
-#if defined(__AVX512F__)
+#if X86_BYTES == 64
     return (Words)_mm512_maskz_cvtph_ps(0xffff, (__m256i)half);
-#elif defined(__F16C__) && VECTOR_BYTES == 32 && !defined(EMULATED)
+#elif X86_BYTES == 32 && defined(__F16C__)
     return (Words)_mm256_cvtph_ps((__m128i)half);
-#elif defined(__aarch64__) && VECTOR_BYTES == 16
+#elif NEON_BYTES
     return (Words)vcvt_f32_f16((float16x4_t)half);
 #else
     const Words bits = __builtin_convertvector(half, Words), size = bits & 0x7fff;
@@ -76,7 +82,7 @@ struct PairedBfloat16 {
   static constexpr int line_inputs = 2, parts = 1;
   static constexpr bool offset = false;
 
-#ifdef __AVX512BF16__
+#if X86_BYTES == 64 && defined(__AVX512BF16__)
   static INLINE Halves rounded(Floats first, Floats second) {
     return (Halves)_mm512_cvtne2ps_pbh(second, first);
   }

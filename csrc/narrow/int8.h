@@ -57,9 +57,9 @@ struct Int8 {
 // Four unsigned inputs by four weights, in one instruction. The matrix's offsets undo the 128.
 struct Vnni : Int8<Vnni, 128> {
   static INLINE Words add(Words sum, Words x, Words w) {
-#if defined(__AVX512VNNI__)
+#if X86_BYTES == 64 && defined(__AVX512VNNI__)
     return (Words)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);
-#elif defined(__AVXVNNI__)
+#elif X86_BYTES == 32 && defined(__AVXVNNI__)
     return (Words)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)x, (__m256i)w);
 #else
     return add_bytes<std::uint8_t>(sum, x, w), sum;
@@ -70,18 +70,18 @@ struct Vnni : Int8<Vnni, 128> {
 // Four signed inputs by four weights. Two products fit 16 bits together, as no value is -128.
 struct SignedBytes : Int8<SignedBytes> {
   static INLINE Words add(Words sum, Words x, Words w) {
-#if defined(__AVX512BW__)  // one side must be unsigned, so the inputs' signs move to the weights
+#if X86_BYTES == 64  // one side must be unsigned, so the inputs' signs move to the weights
     const __m512i a = (__m512i)x, b = (__m512i)w;
     const __m512i flipped = _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), __m512i{}, b);
     const __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(a), flipped);
     return sum + (Words)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
-#elif defined(__AVX2__)
+#elif X86_BYTES == 32
     const __m256i a = (__m256i)x, b = (__m256i)w;
     const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a));
     return sum + (Words)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
-#elif defined(__ARM_FEATURE_DOTPROD) && VECTOR_BYTES == 16
+#elif NEON_BYTES && defined(__ARM_FEATURE_DOTPROD)
     return (Words)vdotq_s32((int32x4_t)sum, (int8x16_t)x, (int8x16_t)w);
-#elif defined(__aarch64__) && VECTOR_BYTES == 16
+#elif NEON_BYTES
     const int8x16_t a = (int8x16_t)x, b = (int8x16_t)w;
     const int16x8_t low = vmull_s8(vget_low_s8(a), vget_low_s8(b));
     return (Words)vpadalq_s16((int32x4_t)sum, vpaddq_s16(low, vmull_high_s8(a, b)));
@@ -91,7 +91,7 @@ struct SignedBytes : Int8<SignedBytes> {
   }
 };
 
-#if defined(__x86_64__) && !defined(EMULATED)
+#if X86_BYTES
 // Both sides widened to 16 bits: first the even weights of each four, then the odd ones. Many rows
 // share the cost of widening, and then need fewer multiplications than SignedBytes does.
 struct WidenedBytes : Int8<WidenedBytes> {
@@ -108,10 +108,10 @@ struct WidenedBytes : Int8<WidenedBytes> {
   }
 
   static INLINE Words add(Words sum, Words x, Words w) {
-#if VECTOR_BYTES == 64
-    return sum + (Words)_mm512_madd_epi16((__m512i)x, (__m512i)w);
-#elif VECTOR_BYTES == 32
-    return sum + (Words)_mm256_madd_epi16((__m256i)x, (__m256i)w);
+#if X86_BYTES > 16  // in place, or GCC would regroup the two parts' sums and run out of registers
+    Words pairs;
+    asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(x), "v"(w));
+    return sum;
 #else
     return sum + (Words)_mm_madd_epi16((__m128i)x, (__m128i)w);
 #endif

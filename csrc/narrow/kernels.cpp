@@ -19,9 +19,9 @@ extern const NarrowKernels KERNELS {
   {nullptr, multiply<PairedBfloat16>, nullptr}, &training
 #elif defined(NEON_DOT)
   {multiply<SignedBytes>, nullptr, nullptr}, nullptr
-#elif !defined(__x86_64__)
+#elif !X86_BYTES
   {multiply<SignedBytes>, multiply<WidenedBfloat16>, multiply<Float16>}, nullptr
-#elif defined(__AVX2__)
+#elif X86_BYTES > 16
   {multiply<WidenedBytes, SignedBytes>, multiply<WidenedBfloat16>, multiply<Float16>}, nullptr
 #else
   {multiply<WidenedBytes>, multiply<WidenedBfloat16>, multiply<Float16>}, nullptr

@@ -24,16 +24,6 @@ struct Rounded {
 constexpr int tile_blocks = line_vectors == 1 ? 3 : 1;
 constexpr int tile_rows = line_vectors == 1 ? 8 : vector_registers / line_vectors > 4 ? 6 : 2;
 
-template <class Dot>
-INLINE void add_to(Vector<typename Dot::Sum>& sum, Words x, Words weights) {
-  auto next = Dot::add(sum, x, weights);
-#if defined(__x86_64__) && !defined(EMULATED)
-  // Or GCC would regroup the sums of two parts, and run out of registers.
-  if constexpr (Dot::parts > 1) asm("" : "+v"(next));
-#endif
-  sum = next;
-}
-
 // R rows from i, by B blocks of outputs. Every value is summed in the order of the inputs.
 template <class Dot, int R, int B>
 INLINE void multiply_tile(const NarrowProduct& p, const Rounded& x, Index i, Index block) {
@@ -51,28 +41,25 @@ INLINE void multiply_tile(const NarrowProduct& p, const Rounded& x, Index i, Ind
   }
   if (depth < 1) __builtin_unreachable();
   for (const Line* end = line + depth; line != end; ++line, a += Dot::parts * a_step) {
-    UNROLLED for (int part = 0; part < Dot::parts; ++part) {
-      const auto weights = [&](int n) __attribute__((always_inline)) {
-        return Dot::weights(line[n / line_vectors * depth], n % line_vectors, part);
-      };
-      // Hold the shorter side in registers, and stream the longer one past it.
-      if constexpr (R > 2) {
-        if (part) asm volatile("" : "+r"(line));  // reads it again: no register is free to keep it
+    const auto weights = [&](int n, int part) __attribute__((always_inline)) {
+      return Dot::weights(line[n / line_vectors * depth], n % line_vectors, part);
+    };
+    // Hold the shorter side in registers, and stream the longer one past it.
+    if constexpr (R > 2) {
+      UNROLLED for (int part = 0; part < Dot::parts; ++part) {
+        if (part && vector_registers == 16) asm volatile("" ::: "memory");  // reads the line again
         Words held[N];
-        UNROLLED for (int n = 0; n < N; ++n) held[n] = weights(n);
+        UNROLLED for (int n = 0; n < N; ++n) held[n] = weights(n, part);
         UNROLLED for (int r = 0; r < R; ++r) {
           const Words value = splat(a[r * a_row + part]);
-          UNROLLED for (int n = 0; n < N; ++n) add_to<Dot>(sums[r][n], value, held[n]);
-        }
-      } else {
-        if (part && N > vector_registers / 4) asm volatile("" : "+r"(line));
-        Words held[R];
-        UNROLLED for (int r = 0; r < R; ++r) held[r] = splat(a[r * a_row + part]);
-        UNROLLED for (int n = 0; n < N; ++n) {
-          const Words value = weights(n);
-          UNROLLED for (int r = 0; r < R; ++r) add_to<Dot>(sums[r][n], held[r], value);
+          UNROLLED for (int n = 0; n < N; ++n) sums[r][n] = Dot::add(sums[r][n], value, held[n]);
         }
       }
+    } else {
+      UNROLLED for (int n = 0; n < N; ++n)
+        UNROLLED for (int part = 0; part < Dot::parts; ++part)
+          UNROLLED for (int r = 0; r < R; ++r)
+            sums[r][n] = Dot::add(sums[r][n], splat(a[r * a_row + part]), weights(n, part));
     }
   }
   const Rows<float> y{p.y + i * p.y_pitch + first, p.y_pitch};

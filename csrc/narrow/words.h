@@ -3,10 +3,13 @@
 
 #include "kernel/rows.h"
 
+// The width of the processor's own vectors. Each is undefined, and so 0, where they are not used.
 #if defined(__x86_64__) && !defined(EMULATED)
 #include <immintrin.h>
-#elif defined(__aarch64__)
+#define X86_BYTES VECTOR_BYTES
+#elif defined(__aarch64__) && !defined(EMULATED)
 #include <arm_neon.h>
+#define NEON_BYTES VECTOR_BYTES
 #endif
 
 namespace twogate {

@@ -52,9 +52,12 @@ std::vector<InstructionSet> supported_instruction_sets() {
     return sets;
   sets.push_back({"avx512", &avx512_kernels, sets.back().narrow});
   if (!__builtin_cpu_supports("avx512bw")) return sets;
+  // Intel's BF16 dot product takes longer than the two multiply-adds that it replaces.
+  const bool bf16 = has(7, 1, eax, 5), intel = __builtin_cpu_is("intel");
+  offer(bf16 && intel, avx512_bf16_narrow);
   offer(true, avx512_narrow);
   offer(has(7, 0, ecx, 11), avx512_vnni_narrow);
-  offer(has(7, 1, eax, 5), avx512_bf16_narrow);
+  offer(bf16 && !intel, avx512_bf16_narrow);
 #endif
 #endif
   return sets;
