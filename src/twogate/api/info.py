@@ -12,6 +12,7 @@ class Info(TypedDict):
     version: str
     instruction_set: str
     instruction_sets: list[str]
+    narrow_instructions: dict[str, str]  # by precision
     threads: int
     extras: dict[str, str | None]
 
@@ -28,6 +29,7 @@ def info() -> Info:
         version=metadata.version("twogate"),
         instruction_set=engine.instruction_set(),
         instruction_sets=_native.instruction_sets(),
+        narrow_instructions=engine.narrow_instructions(),
         threads=engine.num_threads(),
         extras={package: _installed_version(package) for package in EXTRA_OF},
     )

@@ -15,6 +15,8 @@ def command(json: JsonFlag = False) -> None:
         f"instruction set: {found['instruction_set']} "
         f"(this processor runs {', '.join(found['instruction_sets'])})"
     )
+    used = (f"{kind} on {name}" for kind, name in found["narrow_instructions"].items())
+    results.print(f"quantized products: {', '.join(used)}")
     results.print(f"threads: {found['threads']}")
     for package, version in found["extras"].items():
         results.print(f"{package}: {version or 'not installed'}")
