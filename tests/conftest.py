@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from twogate import _native
+from twogate.core import engine
+
 os.environ.setdefault("KERAS_BACKEND", "torch")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # Test workers share the cores, where PyTorch's spinning threads make training several times slower.
@@ -68,3 +71,11 @@ def python():
         return result.stdout
 
     return run
+
+
+@pytest.fixture
+def use_narrow_set():
+    """Chooses the narrow products by name, until the test ends."""
+    default = engine.instruction_set()
+    yield _native.use_narrow_set
+    _native.use_instruction_set(default)

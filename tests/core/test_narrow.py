@@ -23,13 +23,6 @@ def precisions_of(name):
     return only.get(name.split("_")[-1], PRECISIONS)
 
 
-@pytest.fixture
-def use_narrow_set():
-    default = engine.instruction_set()
-    yield _native.use_narrow_set
-    _native.use_instruction_set(default)
-
-
 @pytest.fixture(
     params=[(name, kind) for name in _native.narrow_sets() for kind in precisions_of(name)],
     ids="-".join,

@@ -15,6 +15,7 @@ def save(ctx: Any, call: Call, tape: Tensor) -> None:
     """Keep every tensor through save_for_backward, which checkpointing and offloading watch."""
     ctx.set_materialize_grads(False)
     ctx.settings = (call.cell, call.names, call.batch, call.directions, len(call.state))
+    ctx.bfloat16 = call.bfloat16
     ctx.save_for_backward(tape, call.dropout_mask, *call.inputs(), *(call.steps or ()))
 
 
@@ -24,7 +25,8 @@ def restore(ctx: Any) -> tuple[Call, Tensor]:
     end = states + directions * len(names)
     steps = Steps(*rest[end:]) if len(rest) > end else None
     tensors = (x, rest[:states], rest[states:end])
-    return Call(cell, names, *tensors, batch, 1, directions, steps, 0.0, 0.0, mask), tape
+    options = (0.0, 0.0, mask, ctx.bfloat16)
+    return Call(cell, names, *tensors, batch, 1, directions, steps, *options), tape
 
 
 def needs_graph() -> bool:

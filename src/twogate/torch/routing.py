@@ -99,8 +99,9 @@ def _in_full_precision(call: Call, path: Path) -> Sequence[Tensor]:
     wide = call.with_inputs([widened(tensor) for tensor in call.inputs()])
     if not autocasting:
         return [output.to(x.dtype) for output in path(wide)]
+    bfloat16 = torch.get_autocast_dtype(x.device.type) == torch.bfloat16
     with torch.autocast(x.device.type, enabled=False):
-        outputs = path(wide)
+        outputs = path(wide._replace(bfloat16=bfloat16))
     return [
         output.to(dtype) for output, dtype in zip(outputs, _autocast_dtypes(call), strict=False)
     ]
