@@ -68,9 +68,14 @@ lint: $(VENV)/with-dev
 	$(BIN)/lint-imports
 	$(BIN)/python -m tests.release.import_cycles
 
-bench: $(VENV)/with-bench build/tf
+# oneDNN's own GRU is measured if micromamba can install it, or if ONEDNN names its folder.
+ONEDNN ?= $(if $(shell command -v micromamba),build/onednn)
+build/onednn:
+	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge onednn
+
+bench: $(VENV)/with-bench build/tf $(ONEDNN)
 	$(PIP) uninstall --quiet --quiet --yes openvino-telemetry
-	$(BIN)/python -m benchmarks.speed --write-docs
+	ONEDNN=$(ONEDNN) $(BIN)/python -m benchmarks.speed --write-docs
 
 # Apart from the rest, because TensorFlow asks for an older h5py than constraints.txt has.
 build/tf: | $(VENV)/build-tools

@@ -26,7 +26,7 @@ ONNX_GATES = {"GRU": (1, 0, 2), "LSTM": (0, 3, 1, 2)}
 OPENVINO_GATES = {"GRU": (1, 0, 2), "LSTM": (1, 0, 2, 3)}
 
 
-def _reordered(problem: Problem, order: tuple[int, ...]) -> list[np.ndarray]:
+def reordered(problem: Problem, order: tuple[int, ...]) -> list[np.ndarray]:
     """The weights in another gate order, with a leading axis for the direction."""
     split = [np.split(array, len(order)) for array in problem.weights]
     return [np.concatenate([gates[index] for index in order])[None] for gates in split]
@@ -34,7 +34,7 @@ def _reordered(problem: Problem, order: tuple[int, ...]) -> list[np.ndarray]:
 
 def onnx_model(problem: Problem, stateful: bool = False) -> bytes:
     """One standard node with fixed shapes, and nothing around it."""
-    w, r, *biases = _reordered(problem, ONNX_GATES[problem.cell])
+    w, r, *biases = reordered(problem, ONNX_GATES[problem.cell])
     constants = {"w": w, "r": r, "b": np.concatenate(biases, axis=1)}
     state = (1, problem.batch, problem.hidden)
     inputs = {"x": problem.x.shape} | ({"h0": state} if stateful else {})
@@ -74,7 +74,7 @@ def _onnxruntime(problem: Problem, threads: int) -> Work:
 
 def _openvino_model(problem: Problem) -> openvino.Model:
     """OpenVINO's own sequence operator, which is batch-first."""
-    w, r, b_x, b_h = _reordered(problem, OPENVINO_GATES[problem.cell])
+    w, r, b_x, b_h = reordered(problem, OPENVINO_GATES[problem.cell])
     hidden, x = problem.hidden, ops.parameter([problem.batch, problem.time, problem.inputs])
     zero = np.zeros((problem.batch, 1, hidden), np.float32)
     lengths = np.full(problem.batch, problem.time, np.int32)
@@ -89,9 +89,12 @@ def _openvino_model(problem: Problem) -> openvino.Model:
     return openvino.Model([node.output(0)], [x])
 
 
-def _openvino(problem: Problem, threads: int) -> Work:
+def openvino_layer(problem: Problem, threads: int, default_precision: bool = False) -> Work:
+    """Its default precision is bfloat16 where the processor has that."""
     core = openvino.Core()
     settings = OPENVINO_SETTINGS | {"INFERENCE_NUM_THREADS": threads}
+    if default_precision:
+        del settings["INFERENCE_PRECISION_HINT"]
 
     def variant(model: openvino.Model, x: np.ndarray, batch_first: bool) -> Work:
         request = core.compile_model(model, "CPU", settings).create_infer_request()
@@ -103,7 +106,7 @@ def _openvino(problem: Problem, threads: int) -> Work:
         return run
 
     imported = variant(core.read_model(onnx_model(problem)), problem.x, False)
-    own = variant(_openvino_model(problem), problem.x.swapaxes(0, 1).copy(), True)
+    own = variant(_openvino_model(problem), problem.batch_first, True)
     return fastest([imported, own])
 
 
@@ -168,14 +171,14 @@ def torch_training(module: torch.nn.Module, problem: Problem, **arguments: Any) 
 
 def inference(problem: Problem, threads: int) -> dict[str, Work]:
     """Each contender returns y as (time, batch, hidden)."""
-    batch_first, layer = problem.x.swapaxes(0, 1).copy(), problem.layer
+    batch_first, layer = problem.batch_first, problem.layer
     module, x = torch_module(torch.nn, problem), torch.tensor(problem.x)
     contenders = {
         OURS: lambda: layer(batch_first)[0].swapaxes(0, 1),
         "torch.nn": torch.inference_mode()(lambda: module(x)[0]),
         "JAX": _jax(problem, train=False),
         "ONNX Runtime": _onnxruntime(problem, threads),
-        "OpenVINO": _openvino(problem, threads),
+        "OpenVINO": openvino_layer(problem, threads),
     }
     expected = contenders[OURS]()
     for name, run in contenders.items():

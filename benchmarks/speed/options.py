@@ -1,6 +1,8 @@
 """Suites that set twogate against itself: what each option, input and thread costs or gains."""
 
 import statistics
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -12,22 +14,38 @@ import twogate.torch
 from benchmarks.speed.contenders import torch_module, torch_training
 from benchmarks.speed.peers import SHAPE_HEADING
 from benchmarks.speed.problem import SHAPES, Problem, normal
-from benchmarks.speed.results import Table, label
-from benchmarks.speed.timing import Work, fma_loops, race
+from benchmarks.speed.results import Table, label, milliseconds
+from benchmarks.speed.timing import Work, fma_loops, race, time_over
 from twogate import _native
 from twogate.core import engine
 
-
-def _time_over(first: Work, second: Work) -> float:
-    seconds = race({"first": first, "second": second})
-    return seconds["first"] / seconds["second"]
+SMALL_SHAPES = [(256, 50, size, size) for size in (4, 8, 12, 16)]
+SMALL_SHAPES += [(1024, 33, 2 * size, size) for size in (4, 8, 16)]
 
 
-def _on_instruction_set(name: str, inputs: int, hidden: int) -> tg.GRU:
+@contextmanager
+def on_instruction_set(name: str) -> Iterator[None]:
+    """For the layers made within."""
+    default = engine.instruction_set()
     _native.use_instruction_set(name)
-    layer = tg.GRU(inputs, hidden)
-    _native.use_instruction_set(engine.instruction_set())
-    return layer
+    yield
+    _native.use_instruction_set(default)
+
+
+def small_hidden(threads: int) -> Table:
+    """Vectors across the batch, against vectors along the units, which `lengths` forces."""
+    table = Table([SHAPE_HEADING, "along the units (ms)", "across the batch (ms)", "ratio"])
+    for shape in SMALL_SHAPES:
+        batch, time, inputs, hidden = shape
+        across = partial(tg.GRU(inputs, hidden), normal(batch, time, inputs))
+        along = partial(across, lengths=np.full(batch, time))
+        np.testing.assert_array_equal(across()[0], along()[0])
+        slow, fast = race({"along": along, "across": across}).values()
+        table.ratios[label(shape)] = slow / fast
+        table.add(label(shape), milliseconds(slow), milliseconds(fast), slow / fast)
+    mean = statistics.geometric_mean(table.ratios.values())
+    table.at_least("Gain from vectors across the batch, hidden 4 to 16, geometric mean", mean, 1.5)
+    return table
 
 
 def variants(threads: int) -> Table:
@@ -43,8 +61,10 @@ def variants(threads: int) -> Table:
             "`mask`": partial(layer, x, mask=flags > 0.01),
             "`starts`": partial(layer, x, starts=flags < 0.05),
             "`trace`": partial(layer.trace, x),
-            **{name: partial(_on_instruction_set(name, inputs, hidden), x) for name in narrower},
         }
+        for name in narrower:
+            with on_instruction_set(name):
+                inference[name] = partial(tg.GRU(inputs, hidden), x)
         training = {
             name: torch_training(torch_module(twogate.torch, problem, **options), problem)
             for name, options in {
@@ -93,28 +113,28 @@ def hard_inputs(threads: int) -> Table:
     layer, x = tg.GRU(40, 128), normal(32, 1000, 40)
     for shortest in (500, 1):
         lengths = np.linspace(shortest, 1000, 32).astype(int)
-        cost = _time_over(partial(layer, x, lengths=lengths), partial(layer, x))
+        cost = time_over(partial(layer, x, lengths=lengths), partial(layer, x))
         what = f"Time per real step with lengths {shortest} to 1,000, over a full batch's"
         table.at_most(what, cost * 1000 / lengths.mean(), 1.1)
 
     module, padded = twogate.torch.GRU(40, 128), torch.tensor(normal(1000, 32, 40))
     packed = pack_padded_sequence(padded, torch.linspace(1000, 500, 32).long())
-    cost = _time_over(_train(module, packed), _train(module, padded))
+    cost = time_over(_train(module, packed), _train(module, padded))
     table.at_most("Training on that batch packed, lengths from 500, over padded", cost, 1)
-    cost = _time_over(_train(module, padded, last_step=True), _train(module, padded))
+    cost = time_over(_train(module, padded, last_step=True), _train(module, padded))
     table.at_most("Training with a loss on the last of 1,000 steps, over one on all", cost, 1.1)
 
     layer, noise = tg.GRU(8, 32, bias=False), normal(4, 5000, 8)
     impulse = noise * (np.arange(5000) == 0)[:, None]
-    cost = _time_over(partial(layer, impulse), partial(layer, noise))
+    cost = time_over(partial(layer, impulse), partial(layer, noise))
     table.at_most("An impulse and then silence, over noise", cost, 1.1)
 
     long = normal(100_000, 8)
-    cost = _time_over(partial(layer, long), partial(layer, long[:10_000])) / 10
+    cost = time_over(partial(layer, long), partial(layer, long[:10_000])) / 10
     table.at_most("Time per step at 100,000 steps, over that at 10,000", cost, 1.1)
 
     gru, lstm = (kind(384, 256, bidirectional=True) for kind in (tg.GRU, tg.LSTM))
-    cost = _time_over(partial(gru, normal(128, 384)), partial(lstm, normal(128, 384)))
+    cost = time_over(partial(gru, normal(128, 384)), partial(lstm, normal(128, 384)))
     table.at_most("Bidirectional GRU(384, 256) at batch 1, over our LSTM of that width", cost, 1)
     return table
 

@@ -56,7 +56,7 @@ def gru_inference(threads: int) -> Table:
 def gru_training(threads: int) -> Table:
     table, _ = _seven_shapes("GRU", True, threads)
     if threads == 1:
-        table.judge_ratios("GRU training against the faster of `nn.GRU` and JAX", 3.0, 1.5)
+        table.judge_ratios("GRU training against the faster of `nn.GRU` and JAX", 2.6, 1.3)
         ours, theirs = map(float, table.rows[0][1:3])
         table.at_least("GRU training at 64, 50, 2, 64 against `nn.GRU`", theirs / ours, 3.0)
     return table

@@ -42,6 +42,10 @@ class Problem:
         return normal(self.time, self.batch, self.inputs)
 
     @cached_property
+    def batch_first(self) -> np.ndarray:
+        return self.x.swapaxes(0, 1).copy()
+
+    @cached_property
     def dy(self) -> np.ndarray:
         return normal(self.time, self.batch, self.hidden)
 

@@ -1,7 +1,7 @@
 """Writes the results into the documentation: tables between marker comments, and a chart."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -18,6 +18,11 @@ HEADLINE = {
     "lstm_training": "LSTM training",
 }
 COLOURS = ["#0b5fa5", "#7fb3dd", "#c2610c", "#efb583"]
+VERDICT_COLUMNS = ["measure", "result", "target", ""]
+
+_BLOCK = re.compile(r"(<!-- bench: (\w+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
+# A machine's name, or a target's up to any figures in brackets.
+_KEY = re.compile(r"- [^:]*|\|[^|(]*")
 
 
 def markdown(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -27,7 +32,7 @@ def markdown(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def verdicts(tables: Mapping[str, Table]) -> str:
     rows = [row for table in tables.values() for row in table.verdicts]
-    return markdown(["measure", "result", "target", ""], rows)
+    return markdown(VERDICT_COLUMNS, rows)
 
 
 def _headline(tables: Mapping[str, Table]) -> str:
@@ -55,19 +60,33 @@ def _chart(tables: Mapping[str, Table]) -> None:
     figure.savefig(CHART)
 
 
-def write_docs(tables: Mapping[str, Table], machine: str) -> None:
-    blocks = {name: markdown(t.columns, t.rows) for name, t in tables.items() if t.rows}
-    blocks |= {"machine": machine, "targets": verdicts(tables), "headline": _headline(tables)}
+def _merged(old: str, new: Sequence[str], key: Callable[[str], str]) -> list[str]:
+    """The old lines, with each new one in the place of the one that has its key, or at the end."""
+    return list({key(line): line for line in [*old.splitlines(), *new]}.values())
+
+
+def write_docs(tables: Mapping[str, Table], processor: str, machine: str, whole: bool) -> None:
+    """Unless these are the `whole` benchmark, the other suites' results stay as they are."""
+    blocks = {
+        name: f"{markdown(table.columns, table.rows)}\n\n*{processor}*"
+        for name, table in tables.items()
+        if table.rows
+    }
+    if HEADLINE.keys() <= tables.keys():
+        blocks["headline"] = _headline(tables)
+        _chart(tables)
+    rows = [[*row, processor] for table in tables.values() for row in table.verdicts]
+    listed = {
+        "machine": [f"- {processor}: {machine}"],
+        "targets": markdown([*VERDICT_COLUMNS, "processor"], rows).splitlines(),
+    }
+
+    def rewritten(match: re.Match[str]) -> str:
+        start, name, old, end = match.groups()
+        if name in listed:
+            lines = _merged("" if whole else old, listed[name], lambda line: _KEY.match(line)[0])
+            return "".join([start, *(f"{line}\n" for line in lines), end])
+        return f"{start}{blocks[name]}\n{end}" if name in blocks else match[0]
+
     for page in PAGES:
-        page.write_text(
-            re.sub(
-                r"(<!-- bench: (\w+) -->\n).*?(<!-- end -->)",
-                lambda match: (
-                    f"{match[1]}{blocks[match[2]]}\n{match[3]}" if match[2] in blocks else match[0]
-                ),
-                page.read_text(encoding="utf-8"),
-                flags=re.DOTALL,
-            ),
-            encoding="utf-8",
-        )
-    _chart(tables)
+        page.write_text(_BLOCK.sub(rewritten, page.read_text(encoding="utf-8")), encoding="utf-8")

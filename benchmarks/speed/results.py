@@ -17,8 +17,12 @@ class Table:
             [f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells]
         )
 
-    def at_least(self, what: str, measured: float, target: float) -> None:
-        self._judge(what, measured, f"≥ {target:g}", measured >= target)
+    def at_least(self, what: str, measured: float | None, target: float) -> None:
+        """None is for a target that this processor cannot measure."""
+        if measured is None:
+            self.verdicts.append([what, "", f"≥ {target:g}", "unmeasured"])
+        else:
+            self._judge(what, measured, f"≥ {target:g}", measured >= target)
 
     def at_most(self, what: str, measured: float, target: float) -> None:
         self._judge(what, measured, f"≤ {target:g}", measured <= target)

@@ -43,6 +43,11 @@ def race(contenders: Mapping[str, Work], rounds: int = 15, pause: float = 0) -> 
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
+def time_over(first: Work, second: Work) -> float:
+    seconds = race({"first": first, "second": second})
+    return seconds["first"] / seconds["second"]
+
+
 def fastest(variants: list[Work]) -> Work:
     """The best of several ways to set one contender up."""
     seconds = race({str(index): work for index, work in enumerate(variants)}, rounds=3)
