@@ -47,8 +47,8 @@ def compile(
     if isinstance(plain, Graph) and shapes:
         plain, shapes = plain._with_shapes(shapes), None
     subject, notes = subject_of(plain, shapes, every_state=True)
-    program = subject.program
-    types = [x.dtype for x in (*program.inputs.values(), *program.outputs.values())]
+    program: Program = subject.program
+    types: list[Any] = [x.dtype for x in (*program.inputs.values(), *program.outputs.values())]
     if np.float64 in [*types, getattr(plain, "dtype", None)]:
         raise ConversionError(
             "This model is float64, and C computes in float32. Make its weights float32 first."

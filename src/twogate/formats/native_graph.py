@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -88,7 +89,8 @@ def read(description: Json, tensors: Tensors, path: Path) -> Contents:
         raise ValueError("its checksum does not fit its content")
     model = _JSON.deserialize_proto(json.dumps(description["onnx"]), onnx.ModelProto())
     constants = {name: tensors.pop(_CONSTANT + name) for name in description["constants"]}
-    precision, weights = description.get("precision"), {}
+    precision: Any = description.get("precision")
+    weights = {}
     for at, (_, tensor) in enumerate(tensors_in(model.graph)):
         named = {entry.key: entry.value for entry in tensor.external_data}
         if "rows" in named:

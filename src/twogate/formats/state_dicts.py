@@ -70,8 +70,9 @@ def read(container: Container, names: Mapping[str, str], given: Mapping[str, Any
     def whole() -> native.Stored:
         if others or len(groups) > 1:
             other = others[0] if others else list(groups)[1]
+            first = next(iter(groups)) or "the recurrent layer"
             raise ConversionError(
-                f"a state dict does not say how {other} is connected to {next(iter(groups))}; "
+                f"a state dict does not say how {other} is connected to {first}; "
                 "twogate.Chain builds the model from its PyTorch modules"
             )
         return next(iter(contents.layers.values())).layer
@@ -151,6 +152,11 @@ def _layer(
     notes: tuple[str, ...] = ()
     if record := arrays.get(dotted + DESCRIPTION_KEY):
         cell = Cell.from_array(record())
+    elif f"{dotted}gain_ih_l0" in others or _lacks_a_state_matrix(named):
+        raise ConversionError(
+            f"it looks like one of twogate's own cells, without the {DESCRIPTION_KEY} that says "
+            "which; save the module's state_dict(), or pass the module to twogate.from_torch"
+        )
     elif (kind := _kind_by_shape(named, dotted)) == "rnn":
         cell, notes = settle(kind, {}, {"activation": "tanh"}, given)
     else:
@@ -168,6 +174,11 @@ def _layer(
     except InputError as error:
         raise ValueError(f"{prefix}: {error}".removeprefix(": ")) from error
     return Found(layer, "PyTorch", layer.parameter_count(), notes)
+
+
+def _lacks_a_state_matrix(named: Mapping[str, Array]) -> bool:
+    """As a MinGRU does, which has no recurrent bias either."""
+    return "bias_ih_l0" in named and not any("_hh" in name for name in named)
 
 
 def _kind_by_shape(named: Mapping[str, Array], dotted: str) -> str:

@@ -74,10 +74,10 @@ def check_option(option: str, value: object, valid: bool, expected: str) -> None
 
 def check_count(option: str, value: object, least: int, most: int) -> None:
     """Refuse an option that is not a whole number within its limits."""
-    valid = isinstance(value, Integral) and least <= int(value) <= most and type(value) is not bool
+    valid = type(value) is not bool and isinstance(value, Integral) and least <= int(value) <= most
     check_option(option, value, valid, f"a whole number from {least:,} to {most:,}")
 
 
 def as_real(value: object) -> float:
     """A finite number as a float, and anything else as NaN, which fails every comparison."""
-    return float(value) if isinstance(value, Real) and abs(value) < math.inf else math.nan
+    return float(value) if isinstance(value, Real) and -math.inf < value < math.inf else math.nan

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
@@ -60,7 +59,10 @@ class Weight:
             if key not in rows:
                 return
             found.setdefault(rows[key][0], []).append((rows[key][1], place))
-        self._parts = [(matrix, *np.array(pairs, np.int32).T) for matrix, pairs in found.items()]
+        self._parts = [
+            (matrix, (at := np.array(pairs, np.int32))[:, 0], at[:, 1])
+            for matrix, pairs in found.items()
+        ]
         self.is_shared = True
 
 
@@ -94,7 +96,7 @@ class NarrowSource(Source):
 
     def narrowed(self, program: Program) -> Program:
         """Operators only rearrange a weight, and rounding it again gives the same whole numbers."""
-        program = self._narrower(program, lambda a: np.isin(_peaks(a), self._peaks[1:]).any())
+        program = self._narrower(program, lambda a: any(np.isin(_peaks(a), self._peaks[1:])))
         if unshared := [weight for weight in self.weights.values() if not weight.is_shared]:
             narrow = {a for a in matrices_in(program) if isinstance(a, NarrowMatrix)}
             rows = {key: (a, at) for a in narrow for at, key in enumerate(_row_keys(a))}
@@ -131,7 +133,7 @@ def _rounded(source: OnnxSource, precision: Precision, programs: Iterable[Progra
     model.CopyFrom(source.model)
     used = [_peaks(np.asarray(matrix)) for program in programs for matrix in matrices_in(program)]
     peaks = np.unique(np.concatenate([np.zeros(0, np.float32), *used]))
-    most = float(ml_dtypes.finfo(np.float32 if precision == "int8" else precision).max)
+    most = 65504.0 if precision == "float16" else 3.38e38
     if not (largest := peaks.max(initial=0)) <= most:
         raise ConversionError(
             f"{precision} holds finite weights up to {most:.5g}, and this graph has {largest:.5g}. "

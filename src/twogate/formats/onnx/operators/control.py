@@ -59,7 +59,7 @@ def loop(
     def turn(values: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
         """From the turn's number, the condition and the carried values, to the next, and rows."""
         going, *results = body(values[0], start[1], *values[2:])
-        going = moves.reshape(going, start[1].shape) if condition else start[1]
+        going = moves.reshape(going, condition.shape) if condition else start[1]
         return [ops.add(values[0], 1), going, *results[: len(initial)]], results[len(initial) :]
 
     try:
@@ -137,7 +137,8 @@ def _count(
             raise UnknownValueError(*roots)
         needed |= {at for at, x in enumerate(before) if x in roots}
     order = [1, *(needed - {1})]
-    counters = Program(*({str(at): side[at] for at in order} for side in (before, after)))
+    inputs, outputs = ({str(at): side[at] for at in order} for side in (before, after))
+    counters = Program(inputs, outputs)
     work = work_of(Loop(counters, 1, len(order), 0), [])
     values, count = [known(initial[at]) for at in order], 0
     while values[0] and count != limit and count <= trace.most_turns:

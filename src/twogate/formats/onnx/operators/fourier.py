@@ -20,9 +20,7 @@ def _basis(given: int, parts: int, length: int, inverse: bool, onesided: bool) -
     circle[np.abs(circle) < 1e-15] = 0
     times_i = circle[:, ::-1] * [-1, 1]
     basis = np.stack([circle[turns], times_i[turns]] if parts == 2 else [circle[turns]], 1)
-    if (
-        inverse and onesided
-    ):  # each frequency but the first and Nyquist's also stands for its mirror
+    if inverse and onesided:  # all but the first and Nyquist's also stand for their mirrors
         mirrored = 2 * np.arange(given) % length != 0
         basis = basis[..., :1] * (1 + mirrored)[:, None, None, None]
     return constant(basis / length if inverse else basis)
@@ -47,7 +45,7 @@ def dft(
     halved = bool(inverse and onesided)
     size = whole(length) if length else 2 * (x.shape[at] - 1) if halved else x.shape[at]
     x = moves.along(moves.move_axis(x, at, -2), -2, slice(size // 2 + 1 if halved else size))
-    basis = _basis(*x.shape[-2:], size, bool(inverse), bool(onesided))
+    basis = _basis(x.shape[-2], x.shape[-1], size, bool(inverse), bool(onesided))
     return moves.move_axis(_transformed(x, basis), -2, at)
 
 

@@ -55,7 +55,8 @@ def _definition(
         body = schema.get_context_dependent_function(node.SerializeToString(), types)
     if not body:
         raise ValueError("ONNX defines no result for these inputs and attributes")
-    return onnx.FunctionProto.FromString(body)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
+    return function
 
 
 def _type_of(x: Value | None) -> onnx.TypeProto:

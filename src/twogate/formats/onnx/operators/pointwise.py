@@ -97,7 +97,6 @@ operators(
     Softsign=lambda x: divide(x, add(absolute(x), 1)),
     Mish=lambda x: multiply(x, tanh(nn.softplus(x))),
     Celu=lambda x, alpha=1.0: where(less(0, x), x, scaled(expm1(divide(x, alpha)), alpha)),
-    Selu=lambda x, alpha=1.6732632423543772, gamma=1.0507009873554805: scaled(elu(x, alpha), gamma),
     Identity=lambda x: x,
 )
 
@@ -116,6 +115,11 @@ def scaled(x: Tensor, factor: float) -> Tensor:
 @operator("Elu")
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return where(less(0, x), x, scaled(expm1(x), alpha))
+
+
+@operator("Selu")
+def selu(x: Tensor, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Tensor:
+    return scaled(elu(x, alpha), gamma)
 
 
 @operator("Gelu")

@@ -24,7 +24,7 @@ Coordinates = Literal[
     "asymmetric",
     "tf_half_pixel_for_nn",
 ]
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -82,30 +82,30 @@ def resize(
 
 
 def _linear(distance: Array, _: Array | None = None) -> Array:
-    return np.maximum(1 - distance, 0)
+    return np.asarray(np.maximum(1 - distance, 0))
 
 
 def _cubic(distance: Array, real: Array, a: float, inside: bool) -> Array:
     """Keys's kernel. With `inside`, taps beyond the ends count for nothing."""
     close = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     weights = np.where(distance <= 1, close, a * (distance - 1) * (distance - 2) ** 2)
-    return weights * real / (weights * real).sum(0) if inside else weights
+    return np.asarray(weights * real / (weights * real).sum(0) if inside else weights)
 
 
 def _sources(before: int, after: int, scale: float, how: str, dtype: type) -> Array:
     """Where in the input each element of the output lies."""
-    at = known(positions(after)).astype(dtype)
+    at: Array = known(positions(after)).astype(dtype)
     if how == "align_corners":
-        return at * (before - 1) / max(after - 1, 1)
+        return np.asarray(at * (before - 1) / max(after - 1, 1))
     if how == "pytorch_half_pixel" and after == 1:
         return at
     if how == "asymmetric":
-        return at / scale
+        return np.asarray(at / scale)
     shift = {
         "tf_half_pixel_for_nn": 0,
         "half_pixel_symmetric": before / 2 * (1 - after / (scale * before)) - 0.5,
     }
-    return (at + 0.5) / scale + shift.get(how, -0.5)
+    return np.asarray((at + 0.5) / scale + shift.get(how, -0.5))
 
 
 def _resized(
