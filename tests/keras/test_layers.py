@@ -227,7 +227,7 @@ def test_float64(mode, tolerance, kernel_calls, request):
     if BACKEND == "jax" and mode != "off":
         pytest.skip("Keras's own initialisers fail in this mode")
     if BACKEND == "torch":  # TensorFlow has only the second
-        request.addfinalizer(lambda: keras.config.set_x64_mode("off"))  # noqa: PT021
+        request.addfinalizer(lambda: keras.config.set_x64_mode("off"))
         keras.config.set_x64_mode(mode)
     x = np.random.default_rng(0).normal(size=(3, 6, 2))
     layer = twogate.keras.GRU(4, return_sequences=True, dtype="float64")

@@ -8,7 +8,7 @@ import safetensors.numpy
 import twogate as tg
 from tests.release import stored
 from twogate.core.stages import STAGE_CLASSES
-from twogate.formats.native import FORMAT_VERSION
+from twogate.formats.safetensors.model_file import FORMAT_VERSION
 from twogate.tasks import TASKS
 
 FILES = sorted(stored.FOLDER.glob("*/*.safetensors"))

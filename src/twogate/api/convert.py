@@ -12,9 +12,9 @@ from twogate.api.rounding_cost import sample_and_data
 from twogate.api.whole import Constants, Shapes, States, whole
 from twogate.core.layers import cell_of
 from twogate.errors import ConversionError, InputError
-from twogate.formats import native
 from twogate.formats.contents import LOGGER, Found, Settings
 from twogate.formats.report import Noted, Quantized, Report
+from twogate.formats.safetensors import model_file
 from twogate.formats.targets import target_of
 from twogate.graph.model import Graph
 
@@ -45,7 +45,7 @@ def convert(
     LOGGER.addFilter(divert)
     try:
         contents = models.read_contents(source, names, settings or {})
-        if layer is None and isinstance(contents.model, native.StoredTask):
+        if layer is None and isinstance(contents.model, model_file.StoredTask):
             options["shapes"], shapes = shapes, None
         model = models.loaded(source, contents, layer, shapes, constants, states)
         if Path(destination).exists() and Path(destination).samefile(source):
@@ -104,7 +104,9 @@ def describe(
             "notes": [],
             "precision": None,
         }
-    text = f"a trained {model.task} model" if isinstance(model, native.StoredTask) else repr(model)
+    text = (
+        f"a trained {model.task} model" if isinstance(model, model_file.StoredTask) else repr(model)
+    )
     found |= {"model": text, "obstacle": None, "notes": notes, "precision": precision_of(model)}
     if isinstance(model, Graph):
         found |= {"inputs": model.inputs, "outputs": model.outputs, "states": model.states}

@@ -20,7 +20,7 @@ from twogate.data.messages import flag
 from twogate.errors import ConversionError, InputError, TwogateError
 from twogate.formats import reading
 from twogate.formats.contents import Contents, Settings
-from twogate.formats.native import named_layers
+from twogate.formats.safetensors.model_file import named_layers
 from twogate.formats.watching import Watched, WatchedGraph
 from twogate.graph.model import Graph
 from twogate.lab.inspection import sources

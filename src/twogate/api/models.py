@@ -11,10 +11,11 @@ from twogate.api.whole import Constants, Shapes, States, whole
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError, FileError, InputError
-from twogate.formats import native, reading, rewrites, targets
+from twogate.formats import reading, rewrites, targets
 from twogate.formats.contents import Contents, Settings, printable, say
 from twogate.formats.report import Report, Saved
 from twogate.formats.rewrites import Network
+from twogate.formats.safetensors import model_file
 from twogate.formats.verification import Check, verify
 from twogate.graph.model import Graph
 from twogate.tasks import restore
@@ -89,7 +90,7 @@ def loaded(
     if isinstance(model, Graph):  # an ONNX node's notes are on using it without the rest
         read = [name for name in read if contents.layers[name].convention != "ONNX"]
     say(path, _notes(contents, read) + notes)
-    return restore(model) if isinstance(model, native.StoredTask) else model
+    return restore(model) if isinstance(model, model_file.StoredTask) else model
 
 
 def not_whole(path: StrPath, contents: Contents, obstacle: str) -> ConversionError:
@@ -136,7 +137,7 @@ def save(
             )
         return _save_graph(model, path, target, check, float32, for_c)
     if target == "twogate" and isinstance(model, TaskModel) and not isinstance(model, ChainModel):
-        native.write(model._to_stored(), path)
+        model_file.write(model._to_stored(), path)
         return Saved(
             str(path), target, repr(model), Check(None, reason="it is stored unchanged"), []
         )
@@ -152,7 +153,7 @@ def save(
         targets.to_bytes, target=target, stateful=stateful, lengths=lengths, float32=float32
     )
     if target == "twogate" and isinstance(model, TaskModel):
-        content = native.to_bytes(model._to_stored())
+        content = model_file.to_bytes(model._to_stored())
     else:
         content = write(network)
     result = Check(None, reason="no check was asked for")

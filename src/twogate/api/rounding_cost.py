@@ -17,8 +17,8 @@ from twogate.core.notes import LOGGER
 from twogate.core.stages import Activation, Scale
 from twogate.data.batching import evenly_spread
 from twogate.errors import InputError
-from twogate.formats import native
 from twogate.formats.c import trials
+from twogate.formats.safetensors import model_file
 from twogate.graph.model import Graph
 from twogate.graph.stream import GraphStream
 from twogate.tasks.base import ChainModel, Examples, TaskModel
@@ -121,7 +121,7 @@ class ChainTrial(Trial):
 
 
 def chains_of(model: Any) -> dict[str, Chain]:
-    return native.chains_of(model._to_stored() if isinstance(model, TaskModel) else model)
+    return model_file.chains_of(model._to_stored() if isinstance(model, TaskModel) else model)
 
 
 def _whole(x: Array) -> Examples:

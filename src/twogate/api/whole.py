@@ -10,8 +10,9 @@ from twogate._files import StrPath
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError, InputError
-from twogate.formats import native, reading, rewrites
+from twogate.formats import reading, rewrites
 from twogate.formats.contents import Contents, printable
+from twogate.formats.safetensors import model_file
 from twogate.graph import sizes
 from twogate.graph.model import Graph
 from twogate.graph.source import Source
@@ -23,7 +24,7 @@ States = Mapping[str, str] | None
 
 def whole(
     path: StrPath, contents: Contents, shapes: Shapes, constants: Constants, states: States
-) -> tuple[native.Stored | Graph, list[str]]:
+) -> tuple[model_file.Stored | Graph, list[str]]:
     """The model, and the notes on it. ConversionError has only what is in the way."""
     stored = contents.model
     if stored is not None and states is None and not sizes.by_name(constants, "constants"):
@@ -68,7 +69,7 @@ def _regrouped(name: str, output: str, source: Source) -> tuple[str, str]:
     return next((p for p in pairs if "=".join(p) == f"{name}={output}"), (name, output))
 
 
-def with_steps(model: native.Stored, shapes: Mapping[str, Any], contents: Contents) -> Chain:
+def with_steps(model: model_file.Stored, shapes: Mapping[str, Any], contents: Contents) -> Chain:
     """A chain with the length that its input's shape gives, in the layout of its file."""
     if not isinstance(model, Chain | Recurrent):
         raise InputError("A trained task has no shapes to choose as it loads. Give them to save.")

@@ -23,7 +23,7 @@ from twogate._extras import require
 from twogate.core.arrays import Array
 from twogate.errors import ConversionError, FileError
 from twogate.formats.limits import MOST_JSON_BYTES, Budget, read_whole
-from twogate.formats.native import METADATA_KEY
+from twogate.formats.safetensors.model_file import METADATA_KEY
 from twogate.formats.torch_modules import array_of
 
 Key = tuple[str, ...]  # the way through nested dictionaries

@@ -10,7 +10,7 @@ from twogate.core.notes import printable as printable
 from twogate.core.notes import say as say
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError, FileError
-from twogate.formats.native import Stored
+from twogate.formats.safetensors.model_file import Stored
 from twogate.graph.source import Source
 
 

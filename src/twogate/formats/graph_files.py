@@ -12,9 +12,10 @@ from onnx import helper, numpy_helper
 from twogate._extras import require
 from twogate.core.arrays import Array
 from twogate.errors import ConversionError, MissingExtraError
-from twogate.formats import native_graph, reading
+from twogate.formats import reading
 from twogate.formats.contents import cause_of
 from twogate.formats.onnx.narrow import NarrowSource, widened
+from twogate.formats.safetensors import graphs
 from twogate.formats.verification import Check, compared, onnx_session
 from twogate.graph.model import Graph
 from twogate.graph.primitives import Loop
@@ -29,14 +30,14 @@ _Run = Callable[[dict[str, Array]], list[Array]]
 def to_bytes(graph: Graph, target: str) -> bytes:
     """The file for any target but C."""
     if target == "twogate":
-        return native_graph.to_bytes(graph)
+        return graphs.to_bytes(graph)
     if target != "ONNX":
         raise ConversionError(
             f"Cannot convert exactly to {target}: this model is a graph, not a chain of layers. "
             "These can run it: twogate (.safetensors), ONNX (.onnx), C (.c). Or take one recurrent "
             "layer with --layer."
         )
-    model = native_graph.model_of(graph)
+    model = graphs.model_of(graph)
     if isinstance(source := graph._source, NarrowSource):
         if source.precision != "float16":
             raise ConversionError(

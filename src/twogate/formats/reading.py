@@ -15,9 +15,10 @@ from twogate.core.arrays import Array
 from twogate.core.cell import Cell
 from twogate.core.layers import cell_of
 from twogate.errors import FileError, InputError, TwogateError
-from twogate.formats import containers, native, rtneural, state_dicts
+from twogate.formats import containers, rtneural, state_dicts
 from twogate.formats.containers import Container
 from twogate.formats.contents import Contents, Settings, cause_of
+from twogate.formats.safetensors import model_file
 
 _CONTAINERS: dict[str, Callable[[Path], Container]] = {
     "PyTorch": containers.from_torch_file,
@@ -110,7 +111,11 @@ def format_of(path: Path) -> str:
         return "PyTorch"
     elif head[4:9] == b"\0\0\0\0{":
         with damage_reported(path, "safetensors"), safetensors.safe_open(path, "numpy") as tensors:
-            return "twogate" if native.METADATA_KEY in (tensors.metadata() or {}) else "safetensors"
+            return (
+                "twogate"
+                if model_file.METADATA_KEY in (tensors.metadata() or {})
+                else "safetensors"
+            )
     elif head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
         return "JSON"
     elif head.startswith(b"\x08"):  # the field for its version
@@ -144,17 +149,17 @@ def damage_reported(path: Path, name: str) -> Iterator[None]:
         ) from error
 
 
-def _of_ours(path: Path, description: native.Json, tensors: native.Tensors) -> Contents:
+def _of_ours(path: Path, description: model_file.Json, tensors: model_file.Tensors) -> Contents:
     if description["type"] == "graph":
-        from twogate.formats import native_graph
+        from twogate.formats.safetensors import graphs
 
-        return native_graph.read(description, tensors, path)
-    return state_dicts.of_stored(native.restore(description, tensors), "PyTorch")
+        return graphs.read(description, tensors, path)
+    return state_dicts.of_stored(model_file.restore(description, tensors), "PyTorch")
 
 
 def _read(path: Path, name: str, names: Mapping[str, str], given: Mapping[str, Any]) -> Contents:
     if name == "twogate":
-        return native.read_with(path, partial(_of_ours, path))
+        return model_file.read_with(path, partial(_of_ours, path))
     if name.startswith("Keras"):
         from twogate.formats.keras import reader as keras_reader
 

@@ -20,8 +20,8 @@ from twogate.formats import state_dicts
 from twogate.formats.containers import from_json, json_array
 from twogate.formats.contents import Contents, Found
 from twogate.formats.gates import from_keras_arrays, kind_of, to_keras_arrays
-from twogate.formats.native import Json
 from twogate.formats.rewrites import Network, as_chain, check_standard, unstacked
+from twogate.formats.safetensors.model_file import Json
 
 _ACTIVATIONS = ("tanh", "relu", "sigmoid", "softmax", "elu")
 

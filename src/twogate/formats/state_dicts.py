@@ -15,10 +15,10 @@ from twogate.core.cell import DESCRIPTION_KEY, Cell
 from twogate.core.layers import build_layer
 from twogate.core.specs import PARAMETERS
 from twogate.errors import ConversionError, InputError
-from twogate.formats import native
 from twogate.formats.containers import Container, Key, real_weights
 from twogate.formats.contents import Contents, Found, settle
 from twogate.formats.gates import kind_of
+from twogate.formats.safetensors import model_file
 
 Arrays = dict[str, Callable[[], Array]]
 
@@ -42,7 +42,7 @@ def read(container: Container, names: Mapping[str, str], given: Mapping[str, Any
     arrays, beside = _model_arrays(_renamed(container, names))
     if container.description:
         tensors = {name: get() for name, get in arrays.items()}
-        return of_stored(native.restore(json.loads(container.description), tensors), "PyTorch")
+        return of_stored(model_file.restore(json.loads(container.description), tensors), "PyTorch")
     groups: dict[str, list[re.Match[str]]] = defaultdict(list)
     matched = {name: match for name in arrays if (match := _match(name, arrays))}
     for match in matched.values():
@@ -67,7 +67,7 @@ def read(container: Container, names: Mapping[str, str], given: Mapping[str, Any
         )
         return contents
 
-    def whole() -> native.Stored:
+    def whole() -> model_file.Stored:
         if others or len(groups) > 1:
             other = others[0] if others else list(groups)[1]
             first = next(iter(groups)) or "the recurrent layer"
@@ -86,9 +86,9 @@ def _match(name: str, arrays: Arrays) -> re.Match[str] | None:
     return _NAME.fullmatch(name) or (_DESCRIBED_NAME.fullmatch(name) if described else None)
 
 
-def of_stored(stored: native.Stored, convention: str) -> Contents:
+def of_stored(stored: model_file.Stored, convention: str) -> Contents:
     """The contents of a file that twogate described."""
-    layers = native.named_layers(stored).items()
+    layers = model_file.named_layers(stored).items()
     found = {name: Found(layer, convention, layer.parameter_count()) for name, layer in layers}
     return Contents(found, model=stored)
 

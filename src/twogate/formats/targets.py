@@ -12,8 +12,9 @@ from twogate.core.precision import precision_of
 from twogate.core.recurrent import Recurrent
 from twogate.core.time_stages import Last, Recurrence
 from twogate.errors import ConversionError, InputError
-from twogate.formats import native, rewrites, rtneural, torch_writer
+from twogate.formats import rewrites, rtneural, torch_writer
 from twogate.formats.rewrites import Network
+from twogate.formats.safetensors import model_file
 from twogate.formats.torch_modules import arguments_of
 
 _MOST_TRIED = 2**24  # weights that are written in another format, just to suggest it
@@ -51,7 +52,7 @@ def _to_bytes(
     float32: bool = False,
 ) -> bytes:
     if target == "twogate":
-        return native.to_bytes(network)
+        return model_file.to_bytes(network)
     network = rewrites.portable(network, target)
     if target == "PyTorch":
         return torch_writer.to_bytes(rewrites.as_layer(network))

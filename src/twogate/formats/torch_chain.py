@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
-from twogate.formats import native
+from twogate.formats.safetensors import model_file
 from twogate.formats.torch_modules import array_of, layer_module
 from twogate.torch.chain import TrainableChain
 from twogate.torch.stages import Signal, zeroed
@@ -21,12 +21,12 @@ class ChainModule(TrainableChain):
 
     def __init__(self, chain: Chain) -> None:
         super().__init__(chain)
-        self._description = native.describe(chain)[0]
+        self._description = model_file.describe(chain)[0]
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         """Record the stages, or those without weights would be lost from a saved state dict."""
         if hasattr(destination, "_metadata"):
-            destination._metadata[prefix[:-1]][native.METADATA_KEY] = self._description
+            destination._metadata[prefix[:-1]][model_file.METADATA_KEY] = self._description
 
     def _input_of(self, module: nn.Module, x: Tensor, first: bool) -> Tensor:
         """A chain may mix float types."""

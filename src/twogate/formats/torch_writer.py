@@ -9,7 +9,8 @@ from twogate.core.cell import DESCRIPTION_KEY
 from twogate.core.layers import cell_of
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError
-from twogate.formats import native, rewrites
+from twogate.formats import rewrites
+from twogate.formats.safetensors import model_file
 from twogate.formats.torch_modules import layer_module
 
 
@@ -40,13 +41,13 @@ def to_bytes(network: rewrites.Network) -> bytes:
     """The state dict of `to_module`. The description rides in metadata that PyTorch ignores."""
     network = checked(network)
     torch = require("torch", "Writing a PyTorch file")
-    description, arrays = native.describe(network)
+    description, arrays = model_file.describe(network)
     state: Any = OrderedDict(
         (name, torch.tensor(array))
         for name, array in arrays.items()
         if not name.endswith(DESCRIPTION_KEY)
     )
-    state._metadata = {"": {native.METADATA_KEY: description}}
+    state._metadata = {"": {model_file.METADATA_KEY: description}}
     content = io.BytesIO()
     torch.save(state, content)
     return content.getvalue()

@@ -20,10 +20,11 @@ from twogate.core.precision import with_dtype
 from twogate.core.recurrent import Recurrent
 from twogate.core.stages import Activation, Embedding, Scale
 from twogate.errors import ConversionError, MissingExtraError
-from twogate.formats import native, rewrites, torch_writer
+from twogate.formats import rewrites, torch_writer
 from twogate.formats.contents import cause_of
 from twogate.formats.keras.runtime import import_keras, load
 from twogate.formats.rewrites import Network
+from twogate.formats.safetensors import model_file
 
 TOLERANCE = 1e-4
 _SHORT = ((16, 10), (1, 7))  # batch and time: two, so that a size fixed by mistake shows
@@ -151,9 +152,9 @@ def _random_batch(chain: Chain, batch: int, time: int) -> Array:
 def _in_twogate(_: None, chain: Chain, content: bytes, inputs: list[Array]) -> Pairs:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "model").write_bytes(content)
-        stored = native.read(path)
+        stored = model_file.read(path)
     network = (
-        next(iter(stored.chains.values())) if isinstance(stored, native.StoredTask) else stored
+        next(iter(stored.chains.values())) if isinstance(stored, model_file.StoredTask) else stored
     )
     for x in inputs:
         yield chain(x), rewrites.as_chain(network)(x)

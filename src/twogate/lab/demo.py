@@ -12,7 +12,7 @@ from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.core.layers import GRU
 from twogate.core.stages import Dense
-from twogate.formats import native
+from twogate.formats.safetensors import model_file
 from twogate.lab.inspection import sources
 from twogate.lab.inspection.inputs import Annotations
 from twogate.lab.inspection.report import examine
@@ -47,9 +47,9 @@ def run(output: StrPath, report: StrPath, seed: int, progress: bool) -> dict[str
     network = TrainableChain(Chain([GRU(2, _HIDDEN, seed=seed), head], last_step=True))
     recipe = Recipe(average_epochs=0.2)
     trained = fit(network, _Adding(), options, Job(progress), None, recipe, "Learning to add").best
-    native.write(trained.to_chain(), output)
+    model_file.write(trained.to_chain(), output)
 
-    model = native.read(output)
+    model = model_file.read(output)
     assert isinstance(model, Chain)
     x, y = adding(500, _STEPS, rng)
     update, marked = model.layers[0].trace(x)["update"][0].mean(axis=2), x[..., 1] == 1

@@ -3,8 +3,8 @@
 import importlib
 
 from twogate.errors import FileError
-from twogate.formats import native
-from twogate.formats.native import StoredTask
+from twogate.formats.safetensors import model_file
+from twogate.formats.safetensors.model_file import StoredTask
 from twogate.tasks.base import TaskModel
 from twogate.training.options import TrainingOptions
 
@@ -36,6 +36,6 @@ def restore(stored: StoredTask) -> TaskModel:
 
 def from_bytes(content: bytes) -> TaskModel:
     """Rebuild a trained task from the whole content of its model file."""
-    stored = native.from_bytes(content)
+    stored = model_file.from_bytes(content)
     assert isinstance(stored, StoredTask)
     return restore(stored)

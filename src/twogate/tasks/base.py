@@ -14,7 +14,7 @@ from twogate._pickles import load_model
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.core.chain_stream import ChainStream
-from twogate.formats.native import StoredTask, to_bytes
+from twogate.formats.safetensors.model_file import StoredTask, to_bytes
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -80,4 +80,5 @@ def check_count(option: str, value: object, least: int, most: int) -> None:
 
 def as_real(value: object) -> float:
     """A finite number as a float, and anything else as NaN, which fails every comparison."""
-    return float(value) if isinstance(value, Real) and -math.inf < value < math.inf else math.nan
+    number: Any = value if isinstance(value, Real) else math.nan
+    return float(number) if abs(number) < math.inf else math.nan

@@ -21,7 +21,7 @@ from twogate.formats.keras.chains import ChainBuilder
 from twogate.formats.keras.stores import Hdf5, LegacyStore, LiveStore, TreeStore, text
 from twogate.formats.keras.tree import UNDESCRIBED, Node, Store
 from twogate.formats.limits import MOST_JSON_BYTES, Budget
-from twogate.formats.native import Json
+from twogate.formats.safetensors.model_file import Json
 from twogate.graph.model import Graph
 from twogate.graph.source import Source
 

@@ -16,7 +16,7 @@ from twogate.formats.gates import kind_of
 from twogate.formats.keras import tree
 from twogate.formats.keras.tree import UNDESCRIBED, Lazy, Node, Store
 from twogate.formats.limits import Budget
-from twogate.formats.native import Json
+from twogate.formats.safetensors.model_file import Json
 
 _DIRECTIONS = ("forward_layer", "backward_layer")
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from twogate.core.arrays import Array
 from twogate.formats.containers import real_weights
-from twogate.formats.native import Json
+from twogate.formats.safetensors.model_file import Json
 
 MODELS = ("Sequential", "Functional", "Model")
 CELL_KINDS = {

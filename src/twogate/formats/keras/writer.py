@@ -24,7 +24,7 @@ from twogate.formats import rewrites
 from twogate.formats.gates import to_keras_arrays
 from twogate.formats.keras.chains import MERGE_MODES
 from twogate.formats.keras.tree import group_names
-from twogate.formats.native import Json
+from twogate.formats.safetensors.model_file import Json
 
 _WRITTEN_AS = "3.10.0"  # the oldest release that twogate supports
 _CLASSES = {"gru": "GRU", "lstm": "LSTM", "rnn": "SimpleRNN"}

@@ -12,7 +12,7 @@ from twogate.core.layers import build_layer
 from twogate.core.trace import Trace
 from twogate.data.batching import evenly_spread
 from twogate.errors import InputError
-from twogate.formats.native import named_layers
+from twogate.formats.safetensors.model_file import named_layers
 from twogate.lab.inspection.calls import joined
 from twogate.lab.inspection.inputs import Annotations, Inputs
 from twogate.lab.inspection.replay import ChainRerun, Replay

@@ -18,7 +18,7 @@ from twogate.data.messages import quoted
 from twogate.data.series.ts_files import is_ts_file
 from twogate.data.tables import Source
 from twogate.errors import InputError
-from twogate.formats.native import StoredTask
+from twogate.formats.safetensors.model_file import StoredTask
 from twogate.tasks.base import ChainModel, Examples
 from twogate.tasks.classify.cases import Cases
 from twogate.tasks.classify.signals import Signals

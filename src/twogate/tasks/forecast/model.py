@@ -16,7 +16,7 @@ from twogate.data.batching import evenly_spread
 from twogate.data.series.history import Series
 from twogate.data.tables import Source
 from twogate.errors import InputError
-from twogate.formats.native import StoredTask
+from twogate.formats.safetensors.model_file import StoredTask
 from twogate.tasks.base import ChainModel, Examples, TaskModel
 from twogate.tasks.forecast.metrics import Evaluation
 from twogate.tasks.forecast.settings import Settings

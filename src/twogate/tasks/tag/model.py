@@ -16,7 +16,7 @@ from twogate.data.messages import note, quoted
 from twogate.data.tables import Source
 from twogate.data.text.sentences import Sentences
 from twogate.errors import InputError
-from twogate.formats.native import StoredTask
+from twogate.formats.safetensors.model_file import StoredTask
 from twogate.tasks.base import Examples, TaskModel
 from twogate.tasks.labels import label_metrics
 from twogate.tasks.settings import from_json, to_json

@@ -17,7 +17,7 @@ from twogate.data.tables import Source, Table
 from twogate.data.text.pairs import Layout, Pairs, Sources, read_pairs, read_sources
 from twogate.data.text.vocabulary import UNKNOWN
 from twogate.errors import InputError
-from twogate.formats.native import StoredTask
+from twogate.formats.safetensors.model_file import StoredTask
 from twogate.tasks.base import Examples, TaskModel
 from twogate.tasks.settings import from_json, to_json
 from twogate.tasks.translate import BEAM

@@ -23,7 +23,7 @@ from twogate.core.stages import STAGE_CLASSES, Stage
 from twogate.core.time_stages import Recurrence
 from twogate.core.weights import named_arrays
 from twogate.errors import FileError
-from twogate.formats import native_narrow
+from twogate.formats.safetensors import matrices
 
 FORMAT_VERSION = 2  # the newest, for graphs, narrow matrices and cells that are not classic
 METADATA_KEY = "twogate"
@@ -78,7 +78,7 @@ def describe(model: Stored) -> tuple[str, Tensors]:
         }
         description |= {"type": "task", "task": model.task, "chains": chains}
         description["settings"] = model.settings
-    return json.dumps(description, allow_nan=False), native_narrow.to_tensors(tensors)
+    return json.dumps(description, allow_nan=False), matrices.to_tensors(tensors)
 
 
 def version_of(model: Stored) -> int:
@@ -177,7 +177,7 @@ def _store_stages(stages: Sequence[Stage], prefix: str, tensors: dict[str, Any])
 
 def restore(description: Json, tensors: Tensors) -> Stored:
     """Undo `describe`. A damaged description raises ValueError, TypeError or LookupError."""
-    unused = native_narrow.from_tensors(tensors)
+    unused = matrices.from_tensors(tensors)
     model = _restore(description, unused)
     if unused:
         raise ValueError(f"no stage uses the tensor {min(unused)}")

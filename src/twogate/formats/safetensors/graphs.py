@@ -15,14 +15,14 @@ from twogate.core.arrays import Array
 from twogate.core.layers import narrowed
 from twogate.core.narrow import PRECISIONS, NarrowMatrix
 from twogate.errors import ConversionError
-from twogate.formats import native
 from twogate.formats.contents import Contents
 from twogate.formats.limits import Budget
-from twogate.formats.native import Json, Tensors
 from twogate.formats.onnx import reader
 from twogate.formats.onnx.constants import Scope, tensors_in
 from twogate.formats.onnx.narrow import NarrowSource, Weight, widened
 from twogate.formats.onnx.source import OnnxSource
+from twogate.formats.safetensors import model_file
+from twogate.formats.safetensors.model_file import Json, Tensors
 from twogate.graph.model import Graph
 from twogate.graph.source import Source
 
@@ -70,7 +70,7 @@ def to_bytes(graph: Graph) -> bytes:
             tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
             keep(tensor, "tensor", name, array)
     description: Json = {
-        "format_version": native.FORMAT_VERSION,
+        "format_version": model_file.FORMAT_VERSION,
         "type": "graph",
         "shapes": shapes,
         "constants": list(constants),
@@ -80,7 +80,7 @@ def to_bytes(graph: Graph) -> bytes:
     }
     description |= {"precision": source.precision} if source.precision else {}
     description["sha256"] = _digest(description, tensors)
-    return safetensors.numpy.save(tensors, {native.METADATA_KEY: json.dumps(description)})
+    return safetensors.numpy.save(tensors, {model_file.METADATA_KEY: json.dumps(description)})
 
 
 def read(description: Json, tensors: Tensors, path: Path) -> Contents:
