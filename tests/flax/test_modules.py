@@ -26,7 +26,7 @@ def test_weights_come_from_flax_and_go_back(name):
         return (theirs.apply(variables, x) ** 2).sum()
 
     value, (gradients, dx) = jax.jit(jax.value_and_grad(their_loss, (0, 1)))(variables, X)
-    step = nnx.jit(nnx.value_and_grad(lambda module, x: (module(x)[0] ** 2).sum(), (0, 1)))
+    step = nnx.jit(nnx.value_and_grad(lambda module, x: (module(x)[0] ** 2).sum(), argnums=(0, 1)))
     our_value, (our_gradients, our_dx) = step(ours, X)
     agree((our_value, our_dx), (value, dx), 1e-4)
     expected = tg.from_flax(theirs, gradients).state_dict()

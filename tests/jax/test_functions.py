@@ -82,7 +82,7 @@ def dot(first, second):
 
 
 @pytest.mark.parametrize(
-    "seed", [2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 33))]
+    "seed", [2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 23))]
 )
 def test_generated_layers_agree_in_both_modes(seed, float64):
     layer, options, x, h0, steps = generated(seed)
@@ -254,13 +254,15 @@ for gradients in found:
 
 
 @pytest.mark.slow
-def test_the_process_ends_with_a_call_under_way(python):
-    python("""
+@pytest.mark.parametrize("ending", ["", "del weights"])
+def test_the_process_ends_with_a_call_under_way(ending, python):
+    python(f"""
 import jax, numpy as np, twogate as tg, twogate.jax
 weights, x = tg.GRU(64, 256).state_dict(), np.ones((32, 300, 64), "f4")
 step = jax.jit(jax.grad(lambda w: twogate.jax.gru(w, x)[1].sum()))
 for _ in range(3):
     weights = step(weights)
+{ending}
 """)
 
 

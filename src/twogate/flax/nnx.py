@@ -58,10 +58,18 @@ class _Module(nnx.Module):
         expected = LAYER_CLASSES[cls._kind]
         if not isinstance(layer, expected):
             raise InputError(f"Expected a twogate.{expected.__name__}, got {type(layer).__name__}.")
-        module = cls.__new__(cls)
-        named = named_arrays(weights_of(layer))
-        module._cell, module._names = cell_of(layer), tuple(named)
-        for name, array in named.items():
+        sizes, options = layer._sizes, cell_of(layer).options()
+        module = cls(
+            sizes.input_size,
+            sizes.hidden_size,
+            rngs=nnx.Rngs(0),
+            num_layers=sizes.num_layers,
+            bidirectional=layer.bidirectional,
+            bias=sizes.bias,
+            proj_size=sizes.proj_size,
+            **options,
+        )
+        for name, array in named_arrays(weights_of(layer)).items():
             setattr(module, name, nnx.Param(jnp.array(np.asarray(array))))
         return module
 

@@ -1,5 +1,7 @@
 """The kernels, called on XLA's own buffers. Nothing here is differentiable."""
 
+import atexit
+import contextlib
 import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -51,8 +53,23 @@ def _backward(derivative: Derivative, _context: object, results: Any, *operands:
     host.backward(derivative.signature, own, tape, spread(vectors, derivative.given), gradients)
 
 
+def _finish() -> None:
+    """JAX runs ahead of Python, and a callback that starts during shutdown aborts the process."""
+    with contextlib.suppress(jax.errors.JaxRuntimeError):
+        jax.block_until_ready(jax.live_arrays("cpu"))
+        # A program whose results were dropped is still ahead of this one in the device's queue.
+        last = buffer_callback(lambda *_: None, jax.ShapeDtypeStruct((), np.float32))
+        last(jax.device_put(np.float32(0), jax.devices("cpu")[0])).block_until_ready()
+
+
+@functools.cache
+def _finish_at_exit() -> None:
+    atexit.register(_finish)
+
+
 def run(what: Signature | Derivative, results: Sequence[Any], *operands: Array) -> list[Array]:
     """A layer or its transposed derivative, into arrays of the shapes and types of `results`."""
+    _finish_at_exit()
     callback = _backward if isinstance(what, Derivative) else _forward
     types = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
     found: list[Array] = buffer_callback(functools.partial(callback, what), types)(*operands)
