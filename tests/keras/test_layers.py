@@ -103,6 +103,10 @@ def compare(name, options, rng, wrap=None, masked=False, initial=False, toleranc
     agree(found[1], found[0], tolerance)
 
 
+def is_covered(options):
+    return BACKEND != "jax" or not options.get("recurrent_dropout")
+
+
 SEQUENCES = {"return_sequences": True, "return_state": True}
 CHOSEN = {
     "holes": ("GRU", SEQUENCES | {"dropout": 0.3}, {"masked": True, "initial": True}),
@@ -120,7 +124,7 @@ CHOSEN = {
 def test_outputs_and_gradients(case, kernel_calls):
     name, options, how = CHOSEN[case]
     compare(name, options, np.random.default_rng(0), **how)
-    assert kernel_calls
+    assert bool(kernel_calls) == is_covered(options)
 
 
 @slow
@@ -144,7 +148,7 @@ def test_generated_configurations(seed, kernel_calls):
     options["go_backwards"] = not wrap and pick(True, False)
     masked, initial, training = pick(True, True, False), pick(True, False), pick(True, True, False)
     compare(name, options, rng, wrap, masked, initial, training=training)
-    assert kernel_calls
+    assert bool(kernel_calls) == (is_covered(options) or not training)
 
 
 @slow
@@ -217,7 +221,7 @@ def test_fit_with_any_length_masks_and_recurrent_dropout(kernel_calls):
         model.fit(batches, shuffle=False, steps_per_epoch=2, verbose=0)
         found.append(model.weights)
     agree(*found)
-    assert len(kernel_calls) == 6 + 4
+    assert len(kernel_calls) == (0 if BACKEND == "jax" else 6 + 4)
 
 
 @slow

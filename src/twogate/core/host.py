@@ -113,4 +113,4 @@ def backward(
         given, wanted = [_time_major(dy), *dfinal], [_time_major(each), *rest]
         core.backward(signature.call(own), kept, given, wanted, np.asarray, threads)
         if apart:
-            np.add(*each, out=dx)
+            np.add(each[0], each[1], out=dx)

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """The kernels, called on XLA's own buffers. Nothing here is differentiable."""
 
 import atexit
@@ -43,6 +44,10 @@ def spread(values: Iterable[_T], flags: Sequence[bool]) -> list[_T | None]:
     return [next(remaining) if flag else None for flag in flags]
 
 
+def are_available() -> bool:
+    return buffer_callback is not None
+
+
 def _forward(signature: Signature, _context: object, results: Any, *operands: Any) -> None:
     host.forward(signature, [*map(np.asarray, operands)], [*map(np.asarray, results)])
 
@@ -70,7 +75,7 @@ def _finish_at_exit() -> None:
 def run(what: Signature | Derivative, results: Sequence[Any], *operands: Array) -> list[Array]:
     """A layer or its transposed derivative, into arrays of the shapes and types of `results`."""
     _finish_at_exit()
-    callback = _backward if isinstance(what, Derivative) else _forward
+    callback: Any = _backward if isinstance(what, Derivative) else _forward
     types = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
     found: list[Array] = buffer_callback(functools.partial(callback, what), types)(*operands)
     return found

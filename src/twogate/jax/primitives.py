@@ -37,7 +37,7 @@ def run(signature: Signature, *operands: Array) -> list[Array]:
 def has_kernels() -> bool:
     """A mesh needs sharding rules, and a search for NaN would stop at the tape's unused parts."""
     return (
-        callbacks.buffer_callback is not None
+        callbacks.are_available()
         and jax.default_backend() == "cpu"
         and jax.sharding.get_abstract_mesh().empty
         and not (jax.debug_nans.value or jax.debug_infs.value)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import math
 from typing import Any
 
@@ -26,10 +27,6 @@ _adapter = (
 _KINDS = {layers.GRUCell: "gru", layers.LSTMCell: "lstm", layers.SimpleRNNCell: "rnn"}
 _NAMES = {id(getattr(activations, name)): name for name in (*ACTIVATIONS, *GATE_ACTIVATIONS)}
 _PARAMETERS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-
-# With a mask for each gate, every row has weights of its own. Beyond this size, they would not
-# stay in the cache.
-_MOST_WEIGHTS_PER_ROW = 2**18
 
 
 def _cell(cell: Any) -> Cell | None:
@@ -94,6 +91,19 @@ def _per_row(kind: str, weight: Tensor, masks: Any) -> Tensor:
     return ops.reshape(ops.reshape(weight, (len(order), -1, width)) * scales, (-1, rows, width))
 
 
+def _per_row_is_faster(cell: Any, x: Tensor, dropped: list[Any]) -> bool:
+    """A row's weights must stay in the cache, and a row costs about a third of a step of Keras's.
+
+    Its compiled loop on JAX is faster in any case.
+    """
+    matrices = itertools.compress(
+        (cell.kernel, cell.recurrent_kernel), [m is not None for m in dropped]
+    )
+    batch, time, _ = x.shape
+    few_rows = batch is None or time is None or batch <= 3 * time
+    return _BACKEND != "jax" and few_rows and sum(math.prod(m.shape) for m in matrices) <= 2**18
+
+
 def _held(y: Tensor, mask: Tensor, before: Tensor) -> Tensor:
     """y with each masked step repeating the last real one, or `before` if there is none yet."""
     batch, time, size = ops.shape(y)
@@ -150,7 +160,7 @@ def _call(
     assert _adapter is not None
     per_gate = any(isinstance(masks, list) for masks in dropped)
     per_row = per_gate or dropped[1] is not None
-    if per_row and math.prod(own.recurrent_kernel.shape) > _MOST_WEIGHTS_PER_ROW:
+    if per_row and not _per_row_is_faster(own, x, dropped):
         return None
     x = ops.convert_to_tensor(x)  # which, like all of Keras's operations, may narrow float64
     dtype = "float64" if keras.backend.standardize_dtype(x.dtype) == "float64" else "float32"
