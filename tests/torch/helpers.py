@@ -1,5 +1,6 @@
 """Builds pairs of modules, and compares their results and gradients."""
 
+import pytest
 import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
@@ -21,6 +22,10 @@ VARIANTS = [
     ("LSTM", {"layer_norm": True}),
     ("LSTM", {"layer_norm": True, "activation": "linear"}),
 ]
+
+
+def needs(name):
+    return pytest.importorskip(name, reason=f"needs {name}, which `make test-slow` installs")
 
 
 def pair(kind, *args, **options):

@@ -14,6 +14,7 @@ from tests.torch.helpers import (
     CELL_KINDS,
     KINDS,
     assert_same,
+    needs,
     outcome,
     pair,
     randn,
@@ -25,10 +26,6 @@ from twogate.torch.imports import when_imported
 
 every_module = pytest.mark.parametrize("kind", KINDS + CELL_KINDS)
 third_party = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-
-
-def needs(name):
-    return pytest.importorskip(name, reason=f"needs {name}, which `make test-slow` installs")
 
 
 @every_module

@@ -3,6 +3,7 @@
 import io
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import onnxruntime
@@ -26,7 +27,6 @@ from tests.torch.helpers import (
     random_state,
     with_gradients,
 )
-from twogate.core import call as core
 from twogate.torch import speed
 
 pytestmark = pytest.mark.filterwarnings(
@@ -36,15 +36,6 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:LSTM with projections is not supported with oneDNN",
 )
 every_module = pytest.mark.parametrize("kind", [*KINDS, "GRUCell", "LSTMCell"])
-
-
-@pytest.fixture(autouse=True)
-def calls(monkeypatch):
-    """Gains an item at each forward pass of the kernels."""
-    found, forward = [], core.forward
-    monkeypatch.setattr(core, "forward", lambda *args: found.append(forward(*args)))
-    yield found
-    tt.disable()
 
 
 @pytest.fixture
@@ -71,6 +62,8 @@ def test_generated_layers_match(calls, configuration, data):
     kind, options = configuration
     layer = getattr(nn, kind)(**options).train(data.draw(st.booleans()))
     x, state = draw_arguments(data, layer)
+    if data.draw(st.booleans()):  # a hook sends the call through torch.nn's forward
+        layer.register_forward_hook(lambda *_: None)
     calls.clear()
     found, expected = both_ways(lambda: with_gradients(seeded(layer, x, state), layer, x, state))
     assert_same(found, expected)
@@ -107,6 +100,58 @@ def test_without_gradients(kind, mode, calls):
     assert_same(found, expected)
     assert len(calls) == 2
     assert not any(part.requires_grad for part in flat(found))
+
+
+def _patch_the_class(module, patch):
+    forward = type(module).forward
+    patch.setattr(type(module), "forward", lambda self, x: forward(self, 2 * x))
+
+
+def _global_hook(module, patch):
+    hooks = nn.modules.module._global_forward_pre_hooks
+    patch.setitem(hooks, -1, lambda _, arguments: 2 * arguments[0])
+
+
+def _swap_flat_weight(module, patch):
+    module._flat_weights[1] = 2 * module.weight_hh_l0.detach()
+
+
+INTERVENTIONS = {
+    "hook": lambda m, _: m.register_forward_pre_hook(lambda _, arguments: 2 * arguments[0]),
+    "backward hook": lambda m, _: m.register_full_backward_hook(lambda _, dx, dy: (2 * dx[0],)),
+    "global hook": _global_hook,
+    "own forward": lambda m, _: setattr(m, "forward", lambda x: nn.GRU.forward(m, 2 * x)),
+    "patched class": _patch_the_class,
+    "flat weight": _swap_flat_weight,
+    "weight norm": lambda m, _: nn.utils.parametrizations.weight_norm(m, "weight_hh_l0"),
+    "new parameter": lambda m, _: m._parameters.update(bias_hh_l0=nn.Parameter(randn(12))),
+}
+
+
+@pytest.mark.parametrize("name", INTERVENTIONS)
+def test_whatever_changes_a_module_s_call_is_obeyed(name, calls, monkeypatch):
+    layer, x = build("GRU")
+    INTERVENTIONS[name](layer, monkeypatch)
+    with tt.enable():
+        found = outcome(layer, x)
+    assert_same(found, outcome(layer, x))
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("kind", [tt.GRU, nn.GRUCell])
+def test_what_compiled_whole_still_does(kind):
+    module, x, graphs = kind(3, 4), torch.randn(2, 3), []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    for model in (module, nn.Sequential(module)):
+        torch.compiler.reset()
+        with tt.enable():
+            found = torch.compile(model, fullgraph=True, backend=backend)(x)
+        assert_same(found, module(x))
+    assert len(graphs) == 2
 
 
 class Wrapping(nn.LSTM):
@@ -183,6 +228,8 @@ PYTORCH_S_OWN = {
         lambda module, x: torch.tensor(converted("meta")(module, x).shape)
     ),
     "float16, inference": torch.inference_mode()(converted(torch.float16)),
+    "float16, no gradients": torch.no_grad()(converted(torch.float16)),
+    "forward mode, no gradients": torch.no_grad()(forward_mode),
     "negated view": lambda module, x: module(torch.complex(x, x).conj().imag),
 }
 
@@ -360,8 +407,9 @@ def test_blocks_of_two_threads_may_overlap(is_on):
     assert not is_on()
 
 
+@pytest.mark.usefixtures("calls")
 def test_switching_while_other_threads_run():
-    (layer, x), done = build("GRU"), threading.Event()
+    layer, x = build("GRU")
     expected = outcome(layer, x)
 
     def work():
@@ -373,8 +421,8 @@ def test_switching_while_other_threads_run():
         jobs = [pool.submit(work) for _ in range(3)]
         while not all(job.done() for job in jobs):
             with tt.disable():
-                done.wait(0.001)
-            done.wait(0.001)
+                time.sleep(0.001)
+            time.sleep(0.001)
     assert [job.result() for job in jobs] == [None] * 3
 
 
@@ -386,6 +434,7 @@ def test_disable_takes_the_kernels_out_of_the_dispatcher(monkeypatch):
     with tt.enable():
         assert is_overridden()
     assert not is_overridden()
+    assert "_call_impl" not in vars(nn.GRU)
 
 
 def test_recording_and_a_saved_script_under_enable(calls):

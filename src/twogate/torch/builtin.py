@@ -47,12 +47,15 @@ def call_of(name: str, arguments: Sequence[Any]) -> Call | None:
     """
     packed = _is_packed(arguments)
     hx = arguments[1 + packed]
-    state = [hx] if isinstance(hx, Tensor) else hx
+    state: Sequence[Tensor] = [hx] if isinstance(hx, Tensor) else () if hx is None else hx
     call = (_step_of if name.endswith("_cell") else _stack_of)(name, arguments, state)
-    if call is None or len(state) != call.cell.state_count or call.weights[0].ndim != 2:
+    if call is None or call.weights[0].ndim != 2:
         return None
+    if hx is None:
+        return call
     lead = (call.batch,) if call.x.ndim == 2 else (call.layers * call.directions, call.batch)
-    return call if state[0].shape[:-1] == lead == state[-1].shape[:-1] else None
+    whole = len(state) == call.cell.state_count
+    return call if whole and state[0].shape[:-1] == lead == state[-1].shape[:-1] else None
 
 
 def _step_of(name: str, arguments: Sequence[Any], state: Sequence[Tensor]) -> Call | None:

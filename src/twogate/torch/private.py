@@ -3,6 +3,7 @@
 
 import ctypes
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 from torch.nn import Parameter
+from torch.nn.modules.module import _has_any_global_hook
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch.utils._pytree import tree_map_only
 
@@ -20,6 +22,7 @@ _T = TypeVar("_T")
 # Unlike .numpy(), a capsule leaves the tensor's storage resizable.
 to_dlpack = torch._C._to_dlpack
 has_storage = torch._C._has_storage
+below_autograd = torch._C._AutoDispatchBelowAutograd
 
 
 def is_capturing() -> bool:
@@ -122,11 +125,45 @@ def let_compile(builder: Any, kind: type) -> None:
     builder.VariableBuilder.wrap_module = wrap_module
 
 
-def never_compile(function: Any) -> None:
-    """Keep torch.compile out of a function and all that it calls, at no cost to a call."""
+def never_compile(function: Any, callees: bool = True) -> None:
+    """Keep torch.compile out of a function, and out of what it calls, at no cost to a call."""
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    strategy = frames._FrameExecStrategy(skip, skip if callees else frames._FrameAction.DEFAULT)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def intercept_calls(kinds: Iterable[Any], first: Callable[[Any, Sequence[Any]], Any]) -> None:
+    """Offer `first` the calls of these modules with one or two positional arguments."""
+
+    def call(self: torch.nn.Module, *arguments: Any, **options: Any) -> Any:
+        offered = not (options or is_capturing()) and 0 < len(arguments) < 3
+        if offered and (result := first(self, arguments)) is not None:
+            return result
+        return torch.nn.Module._call_impl(self, *arguments, **options)
+
+    never_compile(call, callees=False)
+    for kind in kinds:
+        kind._call_impl = call
+
+
+def stop_intercepting(kinds: Iterable[Any]) -> None:
+    for kind in kinds:
+        del kind._call_impl
+
+
+def only_runs_forward(module: Any) -> bool:
+    """Whether calling the module runs its class's `forward`, and no hook."""
+    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
+    others = module._backward_pre_hooks or _has_any_global_hook() or "forward" in vars(module)
+    return not (hooks or others)
+
+
+def own_weights(module: Any) -> list[Tensor] | None:
+    """The weights that an nn.RNNBase would use, if they are just its parameters."""
+    used, own = module._flat_weights, [*map(module._parameters.get, module._flat_weights_names)]
+    same = len(used) == len(own) and all(map(operator.is_, used, own))
+    return own if same and all(weight is not None for weight in own) else None
 
 
 # Where a call of an ATen operator is met, with autograd and without, as in inference mode. The
@@ -149,15 +186,15 @@ def withdraw(library: torch.library.Library) -> None:
 def overridden(name: str, with_autograd: bool) -> Callable[..., Any]:
     """What the dispatcher would run for an operator, such as "gru.input", but for `override`."""
     packet, _, overload = name.partition(".")
-    operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
+    aten = getattr(getattr(torch.ops.aten, packet), overload or "default")
     backends = torch._C._dispatch_keyset_full_after(_KEYS.BackendSelect)
 
     def run(keys: Any, *arguments: Any) -> Any:
         if torch._C._dispatch_tls_is_dispatch_key_included(_KEYS.PythonDispatcher):
-            return operator.decompose(*arguments)  # tracers prefer PyTorch's version in Python
+            return aten.decompose(*arguments)  # tracers prefer PyTorch's version in Python
         if with_autograd:
-            return operator._op_dk(_KEYS.CompositeImplicitAutograd, *arguments)
-        return operator.redispatch(keys & backends, *arguments)
+            return aten._op_dk(_KEYS.CompositeImplicitAutograd, *arguments)
+        return aten.redispatch(keys & backends, *arguments)
 
     return run
 

@@ -3,6 +3,8 @@
 The limits are where the two were measured to break even; docs/pytorch.md lists them.
 """
 
+from typing import Any
+
 import torch
 
 from twogate.core.call import Call
@@ -14,6 +16,9 @@ _ROWS_PER_THREAD = 4  # the kernels split a batch's rows, and PyTorch each produ
 # without and with gradients. Its loop of operators has more to make up than oneDNN or one step.
 _SPARED_BY_LOOP = (800_000, 4_000_000)
 _SPARED_BY_FUSED = (260_000, 800_000)
+
+# A plain RNN's step is so quick in PyTorch that it takes this many to repay a call, likewise.
+_RNN_STEPS = (4, 2)
 
 # A single step does not repay packing large weights, which the kernels do for a larger batch.
 _STEP_WEIGHTS, _STEP_ROWS = 2**17, 8
@@ -32,10 +37,10 @@ def gains(call: Call) -> bool:
     if x.ndim == 2:
         if not training or (weights > _STEP_WEIGHTS and call.batch > _STEP_ROWS):
             return False
-    elif kind == "rnn" and len(call.steps.batch_sizes if call.steps else x) < (
-        2 if training else 4
-    ):
-        return False
+    elif kind == "rnn":
+        timeline: Any = call.steps.batch_sizes if call.steps else x
+        if len(timeline) < _RNN_STEPS[training]:
+            return False
     if weights <= _SPARED_BY_FUSED[0]:
         return True
     one_dnn = kind == "lstm" and x.dtype == torch.float32 and not call.steps

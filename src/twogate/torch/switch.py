@@ -1,15 +1,17 @@
 """`enable` and `disable`: PyTorch's own recurrent operators, on the kernels.
 
 The operators are replaced in PyTorch's dispatcher, below every module, so modules and their
-checkpoints stay PyTorch's own.
+checkpoints stay PyTorch's own. `shortcut.py` is a quicker way to the same rule.
 """
 
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
-from twogate.torch import builtin, eager, kernels, private, routing, speed
+from torch import is_grad_enabled
+
+from twogate.torch import builtin, eager, kernels, private, routing, shortcut, speed
 from twogate.torch.call import Path, run_layers
 
 _lock = threading.RLock()
@@ -63,7 +65,11 @@ class _Request(AbstractContextManager[None]):
 
 def _apply() -> None:
     global _enabled, _library
-    _enabled = bool(_requests) and _requests[-1].enabled
+    before, _enabled = _enabled, bool(_requests) and _requests[-1].enabled
+    if _enabled and not before:
+        shortcut.install(_attempt)
+    elif before and not _enabled:
+        shortcut.remove()
     if _enabled and _library is None:
         _library = private.override(_KERNELS)
     elif not _enabled and _library is not None and threading.active_count() == 1:
@@ -72,17 +78,26 @@ def _apply() -> None:
         _library = None
 
 
+def _attempt(name: str, arguments: Sequence[Any], path: Path = eager.run) -> Any:
+    """The one rule: an operator's result from the kernels, or None to leave it to PyTorch."""
+    call = builtin.call_of(name, arguments)
+    if not (call and speed.gains(call) and routing.is_ordinary(call)):
+        return None
+    try:
+        return builtin.result_of(run_layers(call, path), arguments)
+    except RuntimeError:  # sizes that do not fit, which PyTorch reports in its own words
+        return None
+
+
 def _kernel(name: str, with_autograd: bool) -> Callable[..., Any]:
     packet, own = name.partition(".")[0], private.overridden(name, with_autograd)
     path: Path = eager.run if with_autograd else kernels.forward
 
     def kernel(keys: object, *arguments: Any) -> Any:
-        if _enabled and not private.is_capturing():
-            call = builtin.call_of(packet, arguments)
-            if call and speed.gains(call) and routing.is_ordinary(call):
-                with suppress(RuntimeError):  # sizes that do not fit: PyTorch says so its way
-                    return builtin.result_of(run_layers(call, path), arguments)
-        return own(keys, *arguments)
+        result = None
+        if _enabled and speed.may_gain(name, is_grad_enabled()) and not private.is_capturing():
+            result = _attempt(packet, arguments, path)
+        return own(keys, *arguments) if result is None else result
 
     private.never_compile(kernel)
     return kernel
