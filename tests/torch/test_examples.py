@@ -30,6 +30,12 @@ def test_truncated_backpropagation_gains_from_the_carried_state():
     assert carried < 1.25 * script["NOISE"] ** 2 < dropped
 
 
+def test_recurrent_ppo_learns_to_recall():
+    first, *_, last = example("recurrent_ppo")["main"](updates=10)
+    assert first < 0.65
+    assert last > 0.9
+
+
 def test_the_manual_runs():
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL)
     names = {}
