@@ -9,6 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Without isolation and in a folder that stays, a second build compiles only what has changed.
 BUILD := PATH="$(abspath $(BIN)):$$PATH" $(INSTALL) --no-build-isolation
 SOURCES := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
+PROJECTS := $(VENV)/projects
 
 .PHONY: demo test test-slow test-avx512 sanitize test-ports test-installs lint docs bench
 
@@ -18,8 +19,10 @@ demo: $(VENV)/with-torch
 test: $(VENV)/with-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-test-slow: $(VENV)/with-dev build/tf
+test-slow: $(VENV)/with-dev build/tf $(PROJECTS)/installed
 	$(BIN)/pytest -m slow
+	$(PROJECTS)/bin/python -m pytest -m slow tests/torch/test_projects.py \
+		tests/torch/test_integrations.py
 
 # The AVX-512 kernels' vector width and tiles, built from AVX2 instructions.
 test-avx512: $(VENV)/with-dev
@@ -73,13 +76,22 @@ ONEDNN ?= $(if $(shell command -v micromamba),build/onednn)
 build/onednn:
 	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge onednn
 
-bench: $(VENV)/with-bench build/tf $(ONEDNN)
+bench: $(VENV)/with-bench $(PROJECTS)/installed build/tf $(ONEDNN)
 	$(PIP) uninstall --quiet --quiet --yes openvino-telemetry
-	ONEDNN=$(ONEDNN) $(BIN)/python -m benchmarks.speed --write-docs
+	ONEDNN=$(ONEDNN) $(PROJECTS)/bin/python -m benchmarks.speed --write-docs
 
 # Apart from the rest, because TensorFlow asks for an older h5py than constraints.txt has.
 build/tf: | $(VENV)/build-tools
 	$(PIP) install --quiet --no-compile --target $@ tensorflow-cpu==2.21.0
+
+# An environment that sees all of the ordinary one, and adds other people's libraries.
+site_packages = $$($(1)/bin/python -c "import site; print(site.getsitepackages()[0])")
+$(PROJECTS)/installed: tests/torch/projects.txt | $(VENV)/with-torch
+	$(BIN)/python -m venv --without-pip $(PROJECTS)
+	echo "import site; site.addsitedir('$(call site_packages,$(VENV))')" \
+		> "$(call site_packages,$(PROJECTS))/ordinary.pth"
+	$(PROJECTS)/bin/python -m pip install --quiet --no-compile --requirement $<
+	touch $@
 
 $(VENV)/build-tools: constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -20,6 +20,8 @@ SUITES = {
     "networks": ("networks", "networks", False),
     "frameworks": ("frameworks", "frameworks", False),
     "gru_cell": ("peers", "gru_cell", False),
+    "enable_cost": ("unchanged", "enable_cost", False),
+    "projects": ("unchanged", "projects", False),
     "variants": ("options", "variants", False),
     "hard_inputs": ("options", "hard_inputs", False),
     "gru_inference_threaded": ("peers", "gru_inference", True),
