@@ -1,6 +1,5 @@
 """Suites that set twogate against its peers."""
 
-import ctypes
 import itertools
 from collections.abc import Callable
 
@@ -12,7 +11,7 @@ from benchmarks.speed import contenders
 from benchmarks.speed.contenders import OURS
 from benchmarks.speed.problem import SHAPES, Problem, normal
 from benchmarks.speed.results import Table, label, milliseconds
-from benchmarks.speed.timing import Work, fastest, fma_peak, race
+from benchmarks.speed.timing import Work, fastest, fma_peak, keep_freed_memory, race
 
 SHAPE_HEADING = "batch, time, input, hidden"
 SWEPT_HIDDEN = [4, 7, 8, 16, 17, 32, 33, 50, 64, 100, 128, 129, 255, 256, 512, 777, 1024]
@@ -143,10 +142,7 @@ def _cell_training(
 
 
 def gru_cell(threads: int) -> Table:
-    # Whether glibc returns a large gradient's pages between calls is luck, and can triple the time
-    # of either contender. So it keeps them: these are M_TRIM_THRESHOLD and M_MMAP_THRESHOLD.
-    for option, limit in {-1: 2**30, -3: 2**25}.items():
-        ctypes.CDLL(None).mallopt(option, limit)
+    keep_freed_memory()
     table = Table(["batch, input, hidden", "twogate (µs)", "`nn.GRUCell` (µs)", "ratio"])
     shapes = [(batch, inputs, hidden) for batch, _, inputs, hidden in SHAPES]
     for shape in [*shapes, (1, 512, 512), (16, 512, 512), (128, 512, 512)]:

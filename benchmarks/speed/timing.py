@@ -43,6 +43,12 @@ def race(contenders: Mapping[str, Work], rounds: int = 15, pause: float = 0) -> 
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
+def keep_freed_memory() -> None:
+    """Whether glibc returns a large array's pages between calls is luck, and can triple a time."""
+    for option, limit in {-1: 2**30, -3: 2**25}.items():  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD
+        ctypes.CDLL(None).mallopt(option, limit)
+
+
 def time_over(first: Work, second: Work) -> float:
     seconds = race({"first": first, "second": second})
     return seconds["first"] / seconds["second"]

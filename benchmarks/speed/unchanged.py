@@ -14,7 +14,7 @@ import torch
 import twogate.torch
 from benchmarks.speed.problem import SHAPES
 from benchmarks.speed.results import Table, label
-from benchmarks.speed.timing import race
+from benchmarks.speed.timing import keep_freed_memory, race, time_over
 
 PROJECTS = {"Darts": "darts", "pytorch-forecasting": "pytorch_forecasting"}
 PROJECT_SHAPES = [(64, 50, 2, 64), (32, 100, 40, 128), (32, 200, 32, 32)]
@@ -37,8 +37,7 @@ def _over_ours(cell: str, shape: tuple[int, ...], training: bool) -> float:
     enabled, own = (functools.partial(_run, layer, x, dy) for layer in (theirs, ours))
     with twogate.torch.enable():
         torch.testing.assert_close(enabled(), own(), rtol=0, atol=0)
-        seconds = race({"enabled": enabled, "own": own})
-    return seconds["enabled"] / seconds["own"]
+        return time_over(enabled, own)
 
 
 def enable_cost(threads: int) -> Table:
@@ -46,6 +45,7 @@ def enable_cost(threads: int) -> Table:
         with twogate.torch.enable():
             pass
 
+    keep_freed_memory()
     cases = [(cell, training) for training in (True, False) for cell in ("GRU", "LSTM")]
     names = [f"{cell} {'training' if training else 'inference'}" for cell, training in cases]
     table = Table(["batch, time, input, hidden", *names])
