@@ -53,7 +53,7 @@ def enable_cost(threads: int) -> Table:
     for shape, row in zip(SHAPES, ratios, strict=True):
         table.add(label(shape), *row)
     for work, part in [("training", ratios[:, :2]), ("inference", ratios[:, 2:])]:
-        table.at_most(f"Time under `enable()` over our layers', {work}, highest", part.max(), 1.05)
+        table.at_most(f"Time under `enable` over our layers', {work}, highest", part.max(), 1.05)
     table.at_most("Milliseconds to enable and disable", 1e3 * race({"": switch})[""], 1)
     return table
 

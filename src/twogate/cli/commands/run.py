@@ -21,7 +21,7 @@ _STARTUP = Path(__file__).parents[2] / "torch" / "startup"
 def command(
     script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python program.")],
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[ARGS]...", help="Its own arguments.")
+        list[str] | None, typer.Argument(metavar="ARGS", help="Its own arguments.")
     ] = None,
 ) -> None:
     """Run a Python script with its torch.nn recurrent layers on twogate's kernels.
