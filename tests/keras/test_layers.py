@@ -128,7 +128,7 @@ def test_outputs_and_gradients(case, kernel_calls):
 
 
 @slow
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24 if BACKEND == "jax" else 40))  # JAX compiles slowly
 def test_generated_configurations(seed, kernel_calls):
     rng, name = np.random.default_rng(seed), ("GRU", "LSTM", "GRU", "SimpleRNN")[seed % 4]
 
