@@ -85,8 +85,8 @@ class NarrowMatrix:
         engine.instruction_set()
         self.packed = _native.Matrix(
             precision,
-            _bits(np.require(values, requirements="CA")),
-            None if scales is None else np.require(scales, np.float32, "CA"),
+            _bits(np.require(values, requirements=["C", "A"])),
+            None if scales is None else np.require(scales, np.float32, ["C", "A"]),
         )
 
     @classmethod
