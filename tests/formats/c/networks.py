@@ -36,7 +36,7 @@ def inputs_for(chain, *shape):
     rng = np.random.default_rng(shape)
     real = rng.random(shape) > 0.2
     if chain.takes_tokens:
-        return rng.integers(1, len(chain.stages[0].weight), shape) * real
+        return rng.integers(1, chain.stages[0].weight.shape[0], shape) * real
     return normal(*shape, chain.input_size) * real[..., None]
 
 
