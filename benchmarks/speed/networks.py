@@ -87,7 +87,9 @@ def _carrying(run: Runtime, feed: Feed, graph: tg.Graph) -> Work:
     return step
 
 
-def _contenders(path: Path, graph: tg.Graph, constants: dict) -> dict[str, Work]:
+def _contenders(
+    path: Path, graph: tg.Graph, constants: dict, peers: dict = PEERS
+) -> dict[str, Work]:
     """Ours, and each peer that loads the file and agrees with ONNX Runtime."""
     rng = np.random.default_rng(0)
     feed = {name: np.array(value) for name, value in constants.items()}
@@ -100,7 +102,7 @@ def _contenders(path: Path, graph: tg.Graph, constants: dict) -> dict[str, Work]
     contenders = {"twogate": lambda: step(*frame)}
     expected = _onnx_runtime(path, feed)(feed)[0]
     np.testing.assert_allclose(contenders["twogate"](), expected, rtol=1e-4, atol=1e-4)
-    for name, load in PEERS.items():
+    for name, load in peers.items():
         try:
             work = _carrying(load(path, feed), dict(feed), graph)
             np.testing.assert_allclose(work(), expected, rtol=1e-3, atol=1e-3)
@@ -119,7 +121,9 @@ def _gtcrn_as_plain_c(path: Path, table: Table) -> None:
     table.at_most("GTCRN, KB of RAM beside its state", report.stack_bytes / 1000, 64)
     compiler = os.environ.get("CC", "cc")
     os.environ["CC"] = f"{compiler} -DTWOGATE_LANES=1 -fno-tree-vectorize -march=x86-64"
-    _add_row(table, "GTCRN, as plain scalar C", _contenders(path, graph, {}), 3)
+    # Alone with ONNX Runtime: right after tract's turn, SSE code ran three times slower on a Xeon.
+    contenders = _contenders(path, graph, {}, {"ONNX Runtime": _onnx_runtime})
+    _add_row(table, "GTCRN, as plain scalar C", contenders, 3)
     os.environ["CC"] = compiler
 
 
@@ -127,7 +131,7 @@ def _add_row(table: Table, name: str, contenders: dict[str, Work], target: float
     seconds = race(contenders)
     ratio = table.ratios[name] = seconds["ONNX Runtime"] / seconds["twogate"]
     times = (seconds.get(contender) for contender in ("twogate", *PEERS))
-    table.add(name, *("fails" if s is None else f"{1e6 * s:,.1f}" for s in times), f"{ratio:.1f}")
+    table.add(name, *("" if s is None else f"{1e6 * s:,.1f}" for s in times), f"{ratio:.1f}")
     table.at_least(f"{name}, ONNX Runtime's time over ours", ratio, target)
 
 
