@@ -77,7 +77,7 @@ def main() -> None:
     tg.set_num_threads(1)
     compilers = [name for name in ("gcc", "clang") if shutil.which(name)]
     header = ["input, hidden", "engine, ns", *(f"{name}, ns (ratio)" for name in compilers)]
-    header += ["target ratio", "int8, ns", "silence over noise"]
+    header += ["target ratio", "`--int8`, ns", "silence over noise"]
     for row in (header, ["---"] * len(header)):
         print(f"| {' | '.join(row)} |")
     for inputs, hidden in TARGETS:
