@@ -1,7 +1,7 @@
 """An ONNX model whose matrices are held narrow, outside its operators."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -131,8 +131,9 @@ def _rounded(source: OnnxSource, precision: Precision, programs: Iterable[Progra
     """Each stored tensor that `programs` multiply by, or that lies in a branch not taken."""
     model = onnx.ModelProto()
     model.CopyFrom(source.model)
-    used = [_peaks(np.asarray(matrix)) for program in programs for matrix in matrices_in(program)]
-    peaks = np.unique(np.concatenate([np.zeros(0, np.float32), *used]))
+    used = [np.asarray(matrix) for program in programs for matrix in matrices_in(program)]
+    peaks = np.concatenate([np.zeros(0, np.float32), *map(_peaks, used)])
+    hashes = np.concatenate([np.zeros(0, np.uint64), *map(_hashes, used)])
     most = 65504.0 if precision == "float16" else 3.38e38
     if not (largest := peaks.max(initial=0)) <= most:
         raise ConversionError(
@@ -141,20 +142,26 @@ def _rounded(source: OnnxSource, precision: Precision, programs: Iterable[Progra
         )
     always = {name for node in model.graph.node for name in node.input}
     branches = any(node.op_type == "If" for node in model.graph.node)
-    weights = {}
-    for at, (name, tensor) in enumerate(tensors_in(model.graph)):
-        halves = tensor.data_type in HALVES and precision == "int8"
-        if len(tensor.dims) < 2 or not (tensor.data_type == TensorProto.FLOAT or halves):
-            continue
-        array = numpy_helper.to_array(tensor).astype(np.float32)
-        if not array.size or not np.abs(array).max() <= most:
-            continue
-        unseen = branches and name not in always and array.size >= _LEAST_UNSEEN
-        if (axes := _row_axes(array, peaks)) is None and unseen:
-            axes = (next(axis for axis, size in enumerate(array.shape) if size > 1),)
-        if axes is not None:
-            weights[at] = Weight(NarrowMatrix.rounded(_rows(array, axes), precision), axes)
-            tensor.CopyFrom(TensorProto(name=tensor.name, dims=array.shape))
+    weights, tensors = {}, dict(enumerate(tensors_in(model.graph)))
+    # Whole rows come first, since peaks often coincide in weights that have few digits.
+    for whole_rows in (True, False):
+        mark, marks = (_hashes, hashes) if whole_rows else (_peaks, peaks)
+        explained = [np.zeros(0, np.uint64)]
+        for at, (name, tensor) in tensors.items():
+            halves = tensor.data_type in HALVES and precision == "int8"
+            if len(tensor.dims) < 2 or not (tensor.data_type == TensorProto.FLOAT or halves):
+                continue
+            array = numpy_helper.to_array(tensor).astype(np.float32)
+            if not array.size or not np.abs(array).max() <= most:
+                continue
+            unseen = branches and name not in always and array.size >= _LEAST_UNSEEN
+            if (axes := _row_axes(array, mark, marks)) is None and unseen and not whole_rows:
+                axes = (next(axis for axis, size in enumerate(array.shape) if size > 1),)
+            if axes is not None:
+                explained.append(_hashes(rows := _rows(array, axes)))
+                weights[at] = Weight(NarrowMatrix.rounded(rows, precision), axes)
+                tensor.CopyFrom(TensorProto(name=tensor.name, dims=array.shape))
+        peaks = peaks[~np.isin(hashes, np.concatenate(explained))] if whole_rows else peaks
     if not weights and not used:
         raise ConversionError(
             f"This graph has no float32 matrices of weights, so {precision} would change nothing."
@@ -170,21 +177,29 @@ def _peaks(matrix: Array) -> Array:
     return peaks
 
 
+def _hashes(matrix: Array) -> Array:
+    """Of each row's magnitudes, in any order. Zeros count for nothing."""
+    bits = np.abs(matrix).astype(np.float32).view(np.uint32) * np.uint64(0x9E3779B97F4A7C15)
+    hashes: Array = (bits ^ bits >> np.uint64(29)).sum(axis=1)
+    return hashes
+
+
 def _rows(array: Array, axes: tuple[int, ...]) -> Array:
     count = math.prod(array.shape[axis] for axis in axes)
     return np.moveaxis(array, axes, range(len(axes))).reshape(count, -1)
 
 
-def _row_axes(array: Array, peaks: Array) -> tuple[int, ...] | None:
-    """The axes that count the outputs of the products with these `peaks`, if it feeds any."""
+def _row_axes(array: Array, mark: Callable[[Array], Array], marks: Array) -> tuple[int, ...] | None:
+    """The axes that count the outputs of the products whose rows have `marks`, if it feeds any."""
 
     def matches(axes: tuple[int, ...]) -> tuple[int, float]:
-        own = _peaks(_rows(array, axes))
-        found = np.isin(own, peaks) | (own == 0)
+        own = mark(_rows(array, axes))
+        found = np.isin(own, marks) | (own == 0)
         if 2 * found.sum() <= len(own) or not own[found].any():
             return 0, 0
         return len(np.unique(own[found])), -len(own)
 
     every = tuple(range(array.ndim))
-    best = max([*((axis,) for axis in every), every[:-1], every[1:]], key=matches)
+    all_but_one = (every[:axis] + every[axis + 1 :] for axis in reversed(every))
+    best = max(dict.fromkeys([*((axis,) for axis in every), *all_but_one]), key=matches)
     return best if matches(best)[0] else None
