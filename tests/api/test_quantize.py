@@ -248,7 +248,7 @@ def with_weight(value):
         (with_weight(np.nan), "int8", {}, "NaN"),
         (LAYERS["gru"], "fp16", {}, "'float16', got 'fp16'"),
         (LAYERS["gru"], np.int8, {}, "'int8'.*got <class"),
-        (torch.nn.GRU(3, 4), "int8", {}, "from_torch"),
+        (torch.nn.GRU(3, 4), "int8", {}, r"got torch\.nn.*GRU.*from_torch"),
         ("model.onnx", "int8", {}, r"twogate\.load"),
         (LAYERS["gru"], "int8", {"sample": normal(5, 4)}, r"\(time, 3\)"),
         (LAYERS["gru"], "int8", {"data": "table.csv"}, "trained task"),

@@ -138,9 +138,8 @@ def save(
         return _save_graph(model, path, target, check, float32, for_c)
     if target == "twogate" and isinstance(model, TaskModel) and not isinstance(model, ChainModel):
         model_file.write(model._to_stored(), path)
-        return Saved(
-            str(path), target, repr(model), Check(None, reason="it is stored unchanged"), []
-        )
+        unchecked = Check(None, reason="this format holds its arrays bit for bit")
+        return Saved(str(path), target, repr(model), unchecked, [])
     network = network_of(model)
     if target == "C":
         from twogate.api.device import export_c

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model", bound=Recurrent | Chain | Graph | TaskModel)
 
+_LEAST_NOTED_SHARE = 0.1
+
 
 @overload
 def quantize(
@@ -90,14 +92,30 @@ def quantized(
     small = _narrowed(model, precision)
     if small is model:
         return small, QuantizeReport(precision, notes=[f"it is {precision} already"])
+    left = _left_wide(small) if isinstance(small, Graph) else []
     try:
         comparison = _Comparison(model, sample, data)
     except ConversionError as error:  # a graph whose sizes or states are not settled
         if sample is not None:
             raise
         reason = str(error).partition(": ")[2].rstrip(".")
-        return small, QuantizeReport(precision, notes=[f"the loss is unmeasured, as {reason}"])
-    return small, comparison.judged(small, precision)
+        return small, QuantizeReport(
+            precision, notes=[f"the loss is unmeasured, as {reason}", *left]
+        )
+    report = comparison.judged(small, precision)
+    return small, replace(report, notes=[*report.notes, *left])
+
+
+def _left_wide(graph: Graph) -> list[str]:
+    """A note, if much of what could be narrow is not."""
+    matrices = list(narrowing.matrices_in(graph._programs[0]))
+    wide = sum(matrix.size for matrix in matrices if not matrix_precision(matrix))
+    share = wide / max(sum(matrix.size for matrix in matrices), 1)
+    note = (
+        f"{share:.0%} of its products' weights stay float32, as the file does not store them as "
+        "matrices. If operators compute them, export the model with its constants folded"
+    )
+    return [note] if share >= _LEAST_NOTED_SHARE else []
 
 
 def checked_precision(given: object) -> Precision:
@@ -121,9 +139,9 @@ def _check_model(model: object, precision: Precision) -> None:
     if not isinstance(model, Recurrent | Chain | Graph | TaskModel):
         is_path = isinstance(model, str | os.PathLike)
         way = "twogate.load" if is_path else "twogate.from_torch, from_keras or from_flax"
+        kind = f"{type(model).__module__}.{type(model).__name__}".removeprefix("builtins.")
         raise InputError(
-            f"Expected a twogate layer, chain, graph or trained task, got {type(model).__name__}. "
-            f"Use {way} first."
+            f"Expected a twogate layer, chain, graph or trained task, got {kind}. Use {way} first."
         )
     if (held := precision_of(model)) not in (None, precision):
         raise InputError(

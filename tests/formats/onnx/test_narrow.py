@@ -2,6 +2,7 @@
 
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +11,7 @@ import twogate as tg
 from tests.formats.c.building import BuiltGraph
 from tests.formats.c.test_narrow import assert_same_product, product
 from tests.graph.networks import detector, in_runtime, normal, written
-from twogate.core.narrow import PRECISIONS
+from twogate.core.narrow import PRECISIONS, NarrowMatrix
 from twogate.errors import ConversionError
 from twogate.formats.onnx.narrow import narrowed
 from twogate.graph.narrowing import matrices_in
@@ -78,6 +79,32 @@ def test_each_output_is_rounded_once_however_it_is_stored(precision, transposed,
     x, weight = normal(9, 20), normal(20, 20) * np.geomspace(0.01, 10, 20, dtype="f4")[:, None]
     file = written(text, tmp_path / "net.onnx", W=weight if transposed else weight.T)
     assert_same_product(narrowed(tg.load(file), precision)(x), product(x, weight, precision))
+
+
+def test_each_of_a_batch_of_matrices_is_rounded_once(tmp_path):
+    text = "(float[3, n, 20] x) => (float[3, n, 16] y) { y = MatMul (x, W) }"
+    x, weight = normal(3, 9, 20), normal(3, 20, 16)
+    y = narrowed(tg.load(written(text, tmp_path / "net.onnx", W=weight)), "int8")(x)
+    for own, rows, matrix in zip(y, x, weight, strict=True):
+        assert_same_product(own, product(rows, matrix.T, "int8"))
+
+
+def test_weights_of_few_digits_are_rounded_once_and_their_bias_is_not(tmp_path):
+    """In a model trained in 16 bits, many rows, columns and biases have the same peak."""
+    text = "(float[n, 300] x) => (float[n, 40] y) { p = MatMul (x, W) \n y = Add (p, B) }"
+    x, weight = normal(9, 300), normal(300, 40).astype(ml_dtypes.bfloat16).astype("f4")
+    weight[:, 0] = np.resize(np.abs(weight).max(axis=0), 300)  # so that every row has a known peak
+    bias = weight[:, 1:2][np.abs(weight[:, 1]).argsort()[-40:]].T
+    file = written(text, tmp_path / "net.onnx", W=weight, B=bias)
+    y = narrowed(tg.load(file, states={}), "int8")(x)
+    once = NarrowMatrix.rounded(weight.T, "int8")  # `product` breaks these weights' ties otherwise
+    assert_same_product(y, once.reference_product(x) + bias)
+
+
+def test_the_report_tells_of_matrices_that_operators_compute(tmp_path):
+    text = "(float[n, 20] x) => (float[n, 9] y) { W = Mul (V, G) \n y = MatMul (x, W) }"
+    graph = tg.load(written(text, tmp_path / "net.onnx", V=normal(20, 9), G=normal(9)))
+    assert "100% of its products' weights stay" in str(tg.quantize(graph, "int8", report=True)[1])
 
 
 def test_weights_are_held_once_for_all_sizes(path):
