@@ -178,6 +178,36 @@ def test_what_the_kernels_lack_runs_in_keras(kernel_calls):
     assert not kernel_calls
 
 
+@pytest.mark.parametrize(
+    "given", [{"initial_state": (1, 4)}, {"mask": (1, 5)}, {"initial_state": (2, 4)}], ids=str
+)
+def test_other_shapes_broadcast_or_fail_as_in_keras(given, kernel_calls):
+    x, found = np.ones((3, 5, 2), "f4"), []
+    arguments = {k: ops.ones(s, "bool" if k == "mask" else "float32") for k, s in given.items()}
+    for library in (layers, twogate.keras):
+        keras.utils.set_random_seed(0)
+        try:
+            found.append(to_numpy(library.GRU(4)(x, **arguments))[0].tolist())
+        except Exception as error:  # each back end has its own
+            found.append(type(error))
+    assert found[0] == found[1]
+    assert not kernel_calls
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="TensorFlow's own interface")
+def test_forward_mode_in_tensorflow(kernel_calls):
+    import tensorflow as tf
+
+    x, found = keras.random.normal((3, 5, 2), seed=0), []
+    for library in (layers, twogate.keras):
+        keras.utils.set_random_seed(0)
+        with tf.autodiff.ForwardAccumulator(x, tf.cos(x)) as accumulator:
+            y = library.LSTM(4)(x)
+        found.append(accumulator.jvp(y))
+    agree(*found)
+    assert kernel_calls
+
+
 TOKENS = np.random.default_rng(0).integers(0, 5, (8, 6))
 TARGETS = np.random.default_rng(1).normal(size=(8, 1)).astype("f4")
 

@@ -115,6 +115,24 @@ def _held(y: Tensor, mask: Tensor, before: Tensor) -> Tensor:
     return ops.take(rows, latest + ops.arange(batch, dtype="int32")[:, None] * (time + 1), 0)
 
 
+def _shapes_fit(own: Any, cell: Cell, x: Tensor, state: list[Tensor], mask: Any) -> bool:
+    """Keras broadcasts a state or a mask of one row, and has its own errors for other shapes."""
+    batch, time, _ = x.shape
+
+    def fits(array: Tensor, *expected: int | None) -> bool:
+        if len(array.shape) != len(expected):
+            return False
+        pairs = zip(array.shape, expected, strict=True)  # TensorFlow may leave a size as None
+        return all(size in (want, None) or (want is None and size != 1) for size, want in pairs)
+
+    return (
+        fits(x, batch, time, own.kernel.shape[0])
+        and len(state) == cell.state_count
+        and all(fits(part, batch, own.units) for part in state)
+        and (mask is None or fits(mask, batch, time))
+    )
+
+
 def run(layer: Any, x: Tensor, state: Any, mask: Any, training: bool) -> tuple[Any, ...] | None:
     """What `inner_loop` returns: the last output, all outputs, and the final state.
 
@@ -123,15 +141,13 @@ def run(layer: Any, x: Tensor, state: Any, mask: Any, training: bool) -> tuple[A
     if obstacle(layer) or len(x.shape) != 3 or 0 in tuple(x.shape):
         return None
     assert _adapter is not None
-    mask = next(iter(keras.tree.flatten(mask)))
-    # Unrolled, the back ends disagree on masked steps.
-    if mask is not None and (layer.unroll or len(mask.shape) != 2):
-        return None
-    if not _adapter.can_run(x, training):
-        return None
     own, cell = layer.cell, _cell(layer.cell)
     assert cell is not None
-    initial = keras.tree.flatten(state)
+    mask, initial = next(iter(keras.tree.flatten(mask))), keras.tree.flatten(state)
+    if mask is not None and layer.unroll:  # the back ends then disagree on masked steps
+        return None
+    if not (_shapes_fit(own, cell, x, initial, mask) and _adapter.can_run(x, training)):
+        return None
     dropped = [None, None]
     if training and (own.dropout or own.recurrent_dropout):
         dropped = [own.get_dropout_mask(x[:, 0]), own.get_recurrent_dropout_mask(initial[0])]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager.forwardprop_util import push_forwardprop_state
 
 from twogate.core import host
 from twogate.core.arrays import Array
@@ -135,6 +136,7 @@ def _scan(signature: Signature, inputs: Sequence[Tensor], flags: Sequence[Tensor
     return [move(tf.where(real, states[0], 0), 0, -2), *(s[-1, ..., None, :, :] for s in states)]
 
 
+@push_forwardprop_state()  # forward mode calls this too, and would keep new tapes from recording
 def _second_order(
     signature: Signature, flags: Sequence[Tensor], given: Sequence[Tensor], *vectors: Tensor
 ) -> Any:
