@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import zlib
 
 import numpy as np
 import onnx
@@ -210,7 +211,7 @@ def test_a_saved_graph_keeps_its_options(detector, suffix, tmp_path):
 def test_our_file_names_its_weights_and_leaves_sizes_free(denoiser, tmp_path):
     path = tmp_path / "m.safetensors"
     tg.save(tg.load(denoiser, shapes={"x": (1, 1, 3)}, states={"h": "hn"}), path)
-    assert safetensors.numpy.load_file(path).keys() == {"K", "W", "R", "B", "D"}
+    assert safetensors.numpy.load_file(path).keys() == {"K", "W", "R", "B", "D", "operators"}
     assert description(path)["format_version"] == 2
     assert tg.load(path).states == {"h": "hn"}
     assert tg.load(path, shapes={"x": (4, 1, 3)}).outputs["y"] == (4, 1, 3)
@@ -221,7 +222,7 @@ def test_our_file_names_its_weights_and_leaves_sizes_free(denoiser, tmp_path):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda text, tensors: text["onnx"]["graph"]["node"][5]["attribute"].pop(),
+        lambda text, tensors: tensors.update(operators=tensors["operators"][:-9]),
         lambda text, tensors: text.pop("states"),
         lambda text, tensors: tensors.pop("B"),
         lambda text, tensors: tensors.update(D=-tensors["D"]),
@@ -232,6 +233,15 @@ def test_a_damaged_file_is_refused(denoiser, damage, tmp_path):
     damage(text := description(path), tensors := safetensors.numpy.load_file(path))
     safetensors.numpy.save_file(tensors, path, {"twogate": json.dumps(text)})
     with pytest.raises(FileError, match="not a whole twogate model"):
+        tg.load(path)
+
+
+@pytest.mark.parametrize("packed", [b"text", zlib.compress(b"text"), zlib.compress(b"a")[:-1]])
+def test_unreadable_operators_are_one_message(denoiser, packed, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(zlib, "compress", lambda _: packed)
+        tg.save(tg.load(denoiser), path := tmp_path / "m.safetensors")
+    with pytest.raises(FileError, match="whole twogate"):
         tg.load(path)
 
 

@@ -1,7 +1,8 @@
-"""A graph in our own format: its ONNX operators as JSON, and its weights as named tensors."""
+"""A graph in our own format: its ONNX operators, compressed, and its weights as named tensors."""
 
 import hashlib
 import json
+import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,14 @@ from typing import Any
 import numpy as np
 import onnx
 import safetensors.numpy
-from onnx import helper, numpy_helper, serialization
+from onnx import helper, numpy_helper
 
 from twogate.core.arrays import Array
 from twogate.core.layers import narrowed
 from twogate.core.narrow import PRECISIONS, NarrowMatrix
 from twogate.errors import ConversionError
 from twogate.formats.contents import Contents
-from twogate.formats.limits import Budget
+from twogate.formats.limits import Budget, most_unpacked
 from twogate.formats.onnx import reader
 from twogate.formats.onnx.constants import Scope, tensors_in
 from twogate.formats.onnx.narrow import NarrowSource, Weight, widened
@@ -26,9 +27,9 @@ from twogate.formats.safetensors.model_file import Json, Tensors
 from twogate.graph.model import Graph
 from twogate.graph.source import Source
 
-_JSON = serialization.registry.get("json")
+_OPERATORS = "operators"  # the array of bytes that holds them
 _CONSTANT = "constants/"  # begins the name of a fixed input's tensor
-_MOST_INLINE = 8  # whole numbers, such as axes and shapes, that stay with their operator
+_MOST_INLINE = 8  # numbers, such as axes and scalars, that stay with their operator
 
 
 def model_of(graph: Graph) -> onnx.ModelProto:
@@ -48,7 +49,7 @@ def to_bytes(graph: Graph) -> bytes:
     weights = source.weights if isinstance(source, NarrowSource) else {}
 
     def keep(tensor: onnx.TensorProto, key: str, name: str, array: Array) -> None:
-        while name in tensors or name in ("", "__metadata__"):
+        while name in tensors or name in ("", "__metadata__", _OPERATORS):
             name += "_"
         tensors[name] = np.array(array, order="C")
         tensor.data_location = onnx.TensorProto.EXTERNAL
@@ -66,9 +67,10 @@ def to_bytes(graph: Graph) -> bytes:
         if dtype.isbuiltin != 1 or dtype.kind not in "fiub":
             continue
         array = numpy_helper.to_array(tensor)
-        if dtype.kind == "f" or array.size > _MOST_INLINE:
+        if array.size > _MOST_INLINE:
             tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
             keep(tensor, "tensor", name, array)
+    tensors[_OPERATORS] = np.frombuffer(zlib.compress(model.SerializeToString()), np.uint8)
     description: Json = {
         "format_version": model_file.FORMAT_VERSION,
         "type": "graph",
@@ -76,7 +78,6 @@ def to_bytes(graph: Graph) -> bytes:
         "constants": list(constants),
         "states": states,
         "notes": graph._source.notes,
-        "onnx": json.loads(_JSON.serialize_proto(model)),
     }
     description |= {"precision": source.precision} if source.precision else {}
     description["sha256"] = _digest(description, tensors)
@@ -87,7 +88,7 @@ def read(description: Json, tensors: Tensors, path: Path) -> Contents:
     """Undo `to_bytes`. A damaged description raises ValueError, TypeError or LookupError."""
     if description.pop("sha256") != _digest(description, tensors):
         raise ValueError("its checksum does not fit its content")
-    model = _JSON.deserialize_proto(json.dumps(description["onnx"]), onnx.ModelProto())
+    model = _operators(tensors.pop(_OPERATORS).tobytes())
     constants = {name: tensors.pop(_CONSTANT + name) for name in description["constants"]}
     precision: Any = description.get("precision")
     weights = {}
@@ -122,6 +123,14 @@ def read(description: Json, tensors: Tensors, path: Path) -> Contents:
     contents.chosen = {key: description[key] for key in ("shapes", "states")}
     contents.chosen["constants"] = constants
     return contents
+
+
+def _operators(packed: bytes) -> onnx.ModelProto:
+    unpacker, limit = zlib.decompressobj(), most_unpacked(len(packed))
+    content = unpacker.decompress(packed, limit)
+    if not unpacker.eof:
+        raise ValueError(f"its operators are cut short, or unpack to over {limit:,} bytes")
+    return onnx.load_model_from_string(content)
 
 
 def _digest(description: Json, tensors: Tensors) -> str:
