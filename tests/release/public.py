@@ -20,6 +20,7 @@ import twogate.torch
 from tests.release.stored import FOLDER
 from twogate.api.training import own_defaults
 from twogate.cli.app import build_app
+from twogate.data.reading import OPTIONS as READING_OPTIONS
 from twogate.tasks import TASKS
 
 LISTING = Path(__file__).with_name("public.txt")
@@ -29,6 +30,8 @@ def _callable(name, function):
     yield name
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     for place, parameter in enumerate(parameters):
+        if parameter.kind is parameter.VAR_KEYWORD and parameter.name == "reading":
+            yield from (f"{name}({option}=None)" for option in READING_OPTIONS)
         if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
             position = "" if parameter.kind is parameter.KEYWORD_ONLY else f"{place}: "
             default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"

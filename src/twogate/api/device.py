@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from twogate._files import StrPath, atomic_path, check_writable
 from twogate.api.int8_cost import int8_cost
@@ -51,7 +51,7 @@ def export_c(
         raise InputError(f"The file name must end in .c, got {path}.")
     is_file = isinstance(sample, str | os.PathLike)
     if task and data is None and is_file and not str(sample).lower().endswith((".npy", ".npz")):
-        sample, data = None, str(sample)  # the task's own kind of file
+        sample, data = None, cast("Source", sample)  # the task's own kind of file
     if data is not None and task is None:
         raise InputError("--data scores a trained task, and this model is none. Use --sample.")
     if data is not None and not int8:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,9 +17,11 @@ from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
 from twogate.core.trace import Trace
 from twogate.data.messages import flag
+from twogate.data.reading import OPTIONS as READING_OPTIONS
+from twogate.data.reading import with_reading
 from twogate.errors import ConversionError, InputError, TwogateError
-from twogate.formats import reading
 from twogate.formats.contents import Contents, Settings
+from twogate.formats.reading import read_arrays, read_npy
 from twogate.formats.safetensors.model_file import named_layers
 from twogate.formats.watching import Watched, WatchedGraph
 from twogate.graph.model import Graph
@@ -51,13 +53,11 @@ def inspect(
     examples: int | None = None,
     ablate: bool = True,
     detail: int = 0,
-    sheet: str | None = None,
-    decimal: str | None = None,
     names: Mapping[str, str] | None = None,
     shapes: Shapes = None,
     constants: Constants = None,
     states: States = None,
-    **settings: Unpack[Settings],
+    **reading: Any,
 ) -> Inspection:
     """Look at the gates of a model as it reads `data`. With `output`, also write the page there.
 
@@ -80,11 +80,12 @@ def inspect(
     if isinstance(marks, os.PathLike) or (
         isinstance(marks, str) and marks.lower().endswith(".npy")
     ):
-        marks = reading.read_npy(marks)
+        marks = read_npy(marks)
     given = dict(zip(_BESIDE, (lengths, mask, marks, labels, tokens, signals), strict=True))
     title, layer_names = _title(model, data, layer), None
     chosen: dict[str, Any] = {"shapes": shapes, "constants": constants, "states": states}
-    contents = Contents()
+    table = {name: reading.pop(name, None) for name in READING_OPTIONS}
+    contents, settings = Contents(), cast(Settings, reading)
     if _is_path(model):
         contents = read_contents(model, names, settings)
         if layer is not None or contents.format != "ONNX":
@@ -94,9 +95,11 @@ def inspect(
         _refuse("a model's file", layer=layer, names=names, **chosen, **settings)
 
     if isinstance(model, TaskModel) and not (isinstance(model, ChainModel) and _is_arrays(data)):
-        found, annotations = _of_task(model, data, given, most or TASK_EXAMPLES, sheet, decimal)
+        found, annotations = _of_task(
+            model, with_reading(data, **table), given, most or TASK_EXAMPLES
+        )
     else:
-        _refuse("a trained task's table", sheet=sheet, decimal=decimal)
+        _refuse("a trained task's table", **table)
         if _is_path(model) or isinstance(model, Graph):
             _refuse("tasks, chains and layers", examples=most)
             if isinstance(model, Graph):
@@ -141,8 +144,6 @@ def _of_task(
     data: Any,
     given: dict[str, Any],
     most: int,
-    sheet: str | None,
-    decimal: str | None,
 ) -> tuple[TracedModel, Annotations]:
     annotations = Annotations(given.pop("marks"))
     _refuse("arrays, and a trained task reads these from its data", **given)
@@ -151,7 +152,7 @@ def _of_task(
             f"A {model.task} model is inspected on the kind of data that it predicts for. "
             f"Give that, or take one layer with {flag('layer')} to run it on an array."
         )
-    examples = model._examples(data, most=most, sheet=sheet, decimal=decimal)
+    examples = model._examples(data, most=most)
     return sources.of_task(model._to_stored().chains, examples, annotations), annotations
 
 
@@ -239,7 +240,7 @@ def _arrays(data: Any, given: dict[str, Any], ports: Sequence[str]) -> Any:
                 f"numpy.save. Tables and text are for trained tasks, without {flag('layer')}."
             )
         is_archive = Path(data).suffix.lower() == ".npz"
-        data = reading.read_arrays(data) if is_archive else reading.read_npy(data)
+        data = read_arrays(data) if is_archive else read_npy(data)
     if not isinstance(data, Mapping):
         return numbers(data, "The input")
     beside = [name for name in _BESIDE if name in data and name not in ports]

@@ -10,6 +10,7 @@ from twogate._files import StrPath, check_writable, write_bytes
 from twogate.api.whole import Constants, Shapes, States, whole
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
+from twogate.data.reading import with_reading
 from twogate.errors import ConversionError, FileError, InputError
 from twogate.formats import reading, rewrites, targets
 from twogate.formats.contents import Contents, Settings, printable, say
@@ -115,6 +116,7 @@ def save(
     settle: bool = False,
     data: "Source | None" = None,
     shapes: Shapes = None,
+    **reading: Any,
 ) -> Report:
     """Save a layer, chain, graph or trained task, atomically, in the format that the suffix names.
 
@@ -127,6 +129,7 @@ def save(
     name. The other options are for C: `sample` holds real inputs for its check, and `shapes` are as
     for `load`. The report has `lines()` and `to_json()`.
     """
+    sample, data = with_reading(sample, **reading), with_reading(data, **reading)
     for_c: dict[str, Any] = {"int8": int8, "sample": sample, "settle": settle, "data": data}
     for_c["shapes"] = shapes
     target = _checked_target(path, stateful, lengths, for_c)

@@ -19,6 +19,7 @@ from twogate.core.narrow import PRECISIONS, Precision
 from twogate.core.notes import say
 from twogate.core.recurrent import Recurrent
 from twogate.core.weights import matrix_precision
+from twogate.data.reading import with_reading
 from twogate.errors import ConversionError, InputError
 from twogate.formats.c.trials import Sample
 from twogate.graph import narrowing
@@ -42,6 +43,7 @@ def quantize(
     sample: Sample | StrPath | None = None,
     data: "Source | None" = None,
     report: Literal[False] = False,
+    **reading: Any,
 ) -> Model: ...
 
 
@@ -53,6 +55,7 @@ def quantize(
     sample: Sample | StrPath | None = None,
     data: "Source | None" = None,
     report: Literal[True],
+    **reading: Any,
 ) -> tuple[Model, QuantizeReport]: ...
 
 
@@ -63,6 +66,7 @@ def quantize(
     sample: Sample | StrPath | None = None,
     data: "Source | None" = None,
     report: bool = False,
+    **reading: Any,
 ) -> Model | tuple[Model, QuantizeReport]:
     """Return a layer, chain, graph or trained task with its matrices in a narrower `precision`.
 
@@ -75,6 +79,7 @@ def quantize(
     figures, which have `lines()` and `to_json()`.
     """
     plain = getattr(model, "_plain", model)
+    sample, data = with_reading(sample, **reading), with_reading(data, **reading)
     small, found = quantized(plain, precision, sample, data)
     say("twogate.quantize", [*filter(None, [found.warning]), *found.notes])
     if plain is not model:

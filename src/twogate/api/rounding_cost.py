@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def sample_and_data(
     """The sample's arrays, and the table. A task's own kind of file is a table either way."""
     is_task, is_file = isinstance(model, TaskModel), isinstance(sample, str | os.PathLike)
     if is_task and data is None and is_file and not str(sample).lower().endswith((".npy", ".npz")):
-        return None, str(sample)
+        return None, cast("Source", sample)
     if data is not None and not is_task:
         raise InputError("--data scores a trained task, and this model is none. Use --sample.")
     return None if sample is None else trials.load_sample(sample), data

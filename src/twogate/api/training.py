@@ -14,6 +14,8 @@ import numpy as np
 from twogate._extras import require
 from twogate._files import StrPath, check_writable
 from twogate.api.models import load, save
+from twogate.data.reading import OPTIONS as READING_OPTIONS
+from twogate.data.reading import with_reading
 from twogate.errors import FileError, InputError
 from twogate.tasks import TASKS, defaults_of
 from twogate.tasks.base import TaskModel
@@ -144,11 +146,15 @@ def prepare(
     task: str, data: "Source", options: TrainingOptions, own: dict[str, Any]
 ) -> "Task[Any]":
     kind = task_class(task)
-    return kind(data, options, kind.own_options(**own))
+    own = dict(own)
+    reading = {name: own.pop(name, None) for name in READING_OPTIONS}
+    if "validation" in own:
+        own["validation"] = with_reading(own["validation"], **reading | {"sheet": None})
+    return kind(with_reading(data, **reading), options, kind.own_options(**own))
 
 
 def own_defaults(task: str) -> dict[str, Any]:
-    return dict(vars(task_class(task).own_options()))
+    return vars(task_class(task).own_options()) | dict.fromkeys(READING_OPTIONS)
 
 
 def _digest(table: object) -> str:

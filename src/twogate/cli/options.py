@@ -19,8 +19,6 @@ DataFile = Annotated[
         metavar="FILE", help="A table (CSV, TSV, Parquet, xlsx), or a file of the task's own kind."
     ),
 ]
-Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook.")]
-Decimal = Annotated[str | None, option(".|,", "The decimal mark, where the file does not show it.")]
 Missing = Annotated[list[str] | None, option("MARKER", "A value that means missing, such as -200.")]
 Beam = Annotated[
     int | None, option("N", "A translator's beam width; 1 is greedy search. Default: 5.")

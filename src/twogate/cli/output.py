@@ -33,10 +33,13 @@ def showing_notes(shown: bool = True) -> Iterator[None]:
     handler = _NoteHandler()
     handler.addFilter(lambda record: shown)
     LOGGER.addHandler(handler)
+    level = LOGGER.level
+    LOGGER.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default" if shown else "ignore", UserWarning)
             warnings.showwarning = lambda message, *_, **__: notes.print(f"Warning: {message}")
             yield
     finally:
+        LOGGER.setLevel(level)
         LOGGER.removeHandler(handler)

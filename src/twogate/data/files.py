@@ -10,6 +10,7 @@ from typing import NamedTuple
 import charset_normalizer
 
 from twogate._files import StrPath
+from twogate.data.reading import Reading, reading_of, record
 from twogate.errors import FileError
 
 _NOISE = 0.2  # charset-normalizer's usual threshold
@@ -19,9 +20,10 @@ XLSX, OLD_EXCEL, PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"  # how su
 
 
 class TextFile(NamedTuple):
-    name: str
+    path: str
+    name: str  # for messages
     text: str  # without a byte-order mark, and with its line ends as they are
-    encoding: str
+    reading: Reading
 
 
 def read_bytes(path: StrPath) -> bytes:
@@ -33,6 +35,9 @@ def read_bytes(path: StrPath) -> bytes:
 
 def decode(content: bytes, name: StrPath, expected: str = "a text file") -> TextFile:
     """Detect the encoding of the file `name`, and apply it. Windows-1252 wins a tie."""
+    reading = reading_of(name)
+    if reading.encoding:
+        return TextFile(str(name), str(name), content.decode(reading.encoding), reading)
     # With no threshold, valid UTF-8 is among the readings however odd its text, and it wins.
     readings = charset_normalizer.from_bytes(content, threshold=math.inf)
     best, plain = readings.best(), b"\0" not in content
@@ -44,7 +49,8 @@ def decode(content: bytes, name: StrPath, expected: str = "a text file") -> Text
         return plain and "utf_8" in names, tied and "cp1252" in names
 
     chosen = max(readings, key=merit)
-    return TextFile(str(name), str(chosen), chosen.encoding)
+    record(str(name), encoding=chosen.encoding)
+    return TextFile(str(name), str(name), str(chosen), reading)
 
 
 def read_lines(path: StrPath) -> list[str]:

@@ -57,9 +57,7 @@ class TaskModel(ABC):
     report: dict[str, Any]  # what training measured, as JSON values
 
     @abstractmethod
-    def evaluate(
-        self, data: Source, *, sheet: str | None = None, decimal: str | None = None
-    ) -> dict[str, Any]:
+    def evaluate(self, data: Source, **reading: Any) -> dict[str, Any]:
         """Score the model on a file or dataframe, and return the metrics."""
 
     @abstractmethod
@@ -67,16 +65,17 @@ class TaskModel(ABC):
         self,
         data: Source,
         *,
-        sheet: str | None = None,
-        decimal: str | None = None,
         plot: StrPath | None = None,
+        **reading: Any,
     ) -> pd.DataFrame:
-        """Return the predictions for a file or dataframe; with `plot`, draw them to that file."""
+        """Return the predictions for a file or dataframe; with `plot`, draw them to that file.
+
+        Here and in `evaluate`, `reading` takes the options that say how a table is read, such as
+        `encoding`, `sheet` and `decimal`.
+        """
 
     @abstractmethod
-    def _examples(
-        self, data: Source, *, most: int, sheet: str | None = None, decimal: str | None = None
-    ) -> dict[str, Examples]:
+    def _examples(self, data: Source, *, most: int) -> dict[str, Examples]:
         """Encode at most `most` sequences, spread evenly over the data, which needs no labels.
 
         The keys name those of `_to_stored().chains` that are recurrent, the main one first.

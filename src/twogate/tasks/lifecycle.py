@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypedDict
 
+from twogate.data.reading import recording
 from twogate.data.tables import Source
 from twogate.tasks.base import Scores, TaskModel
 from twogate.tasks.precision import keep_record
@@ -25,6 +26,7 @@ _WORTH_REFITTING = 0.05  # the share of the data that was held out
 class Report(TypedDict):
     """What every task reports, beside its own metrics."""
 
+    reading: dict[str, str]  # how the data was read, under the options that would change it
     standing: Scores
     cell: str
     epochs: int
@@ -104,7 +106,9 @@ class Task(ABC, Generic[NetworkT]):
 
 def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -> TaskModel:
     """Prepare a task, fit it, score it, refit it on all data, and report."""
-    started, task = time.perf_counter(), prepare()
+    started = time.perf_counter()
+    with recording() as reading:
+        task = prepare()
     run = task.fit(task.options, job, Validation(task.error, task.patience))
     network = run.best
     task.calibrate(network, job)
@@ -114,6 +118,7 @@ def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -
     model = task.finish(network)
     keep_record(model, task.held_out_metrics)
     report = Report(
+        reading=reading,
         standing=scores,
         cell=task.options.cell,
         epochs=run.epochs,

@@ -4,6 +4,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from twogate.data.reading import with_reading
 from twogate.data.tables import read_table
 from twogate.errors import FileError, InputError
 
@@ -108,9 +109,12 @@ def test_a_workbook_gives_the_sheet_that_has_the_column(tmp_path):
     book.save(tmp_path / "book.xlsx")
     table = read_table(tmp_path / "book.xlsx", expect=["sales"])
     assert table.cells.to_dict("list") == {"date": [pd.Timestamp("2024-01-01")], "sales": [1.234]}
-    assert read_table(tmp_path / "book.xlsx", sheet="figures").columns == ["date", "sales"]
+    assert read_table(with_reading(tmp_path / "book.xlsx", sheet="figures")).columns == [
+        "date",
+        "sales",
+    ]
     with pytest.raises(InputError, match=r"no sheet 'x'.*'Figures'"):
-        read_table(tmp_path / "book.xlsx", sheet="x")
+        read_table(with_reading(tmp_path / "book.xlsx", sheet="x"))
 
 
 def test_parquet_and_dataframes_keep_a_date_index(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from twogate.data.reading import Reading
 from twogate.data.tables import Table, TableReader
 from twogate.data.tables.numbers import NumberFormat
 from twogate.data.tables.table import Dialect
@@ -12,9 +13,11 @@ from twogate.errors import InputError
 NAN = np.nan
 
 
-def read(cells, separator=",", other=None, **options):
+def read(cells, separator=",", other=None, decimal=None, **options):
     frame = pd.DataFrame({"y": cells, **({"x": other} if other else {})})
-    return TableReader(Table(frame, "t.csv", Dialect(separator)), **options).read("y")
+    return TableReader(
+        Table(frame, "t.csv", Dialect(separator), Reading(decimal=decimal)), **options
+    ).read("y")
 
 
 @pytest.mark.parametrize(

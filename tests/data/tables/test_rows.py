@@ -109,6 +109,6 @@ def test_a_file_s_schema_says_how_it_was_read(tmp_path):
     reader = TableReader(read_table(tmp_path / "t.csv", expect=["y"]))
     assert reader.read("y")[0] == 1130.5
     assert reader.clock(["day"]).times[0] == np.datetime64("2024-01-13")
-    assert reader.schema.dialect == Dialect(";", "utf_8", header=2)
+    assert reader.schema.dialect == Dialect(";", header=2)
     assert reader.schema.numbers == {"y": NumberFormat(",", certain=True, currency="€")}
     assert reader.schema.time.formats == ("%d %m %Y",)

@@ -29,7 +29,7 @@ def by_id(model, data):
 
 
 def chosen(table, **options):
-    defaults = dict.fromkeys(["text", "time", "features", "missing", "sheet", "decimal"])
+    defaults = dict.fromkeys(["text", "time", "features", "missing"])
     return Columns(**defaults | COLUMNS | options).read(table)
 
 

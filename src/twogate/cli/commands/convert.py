@@ -8,8 +8,11 @@ import typer
 from twogate.cli import reading_options as options
 from twogate.cli.options import option
 from twogate.cli.output import JsonFlag, print_json, results
+from twogate.cli.table_options import reads_tables
+from twogate.data.reading import with_reading
 
 
+@reads_tables
 def command(
     context: typer.Context,
     source: options.AnyModel,
@@ -55,11 +58,13 @@ def command(
     gate_slope: options.GateSlope = None,
     reverse: options.Reverse = None,
     json: JsonFlag = False,
+    **table: Any,
 ) -> None:
     """Convert a model or one of its layers exactly, or say why not, and check the result."""
     from twogate.api.convert import convert
 
     reading = options.reading_arguments(context)
+    sample, data = with_reading(sample, **table), with_reading(data, **table)
     for_c: dict[str, Any] = {"int8": int8, "sample": sample, "data": data, "settle": settle}
     report = convert(
         source,

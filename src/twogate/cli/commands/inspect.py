@@ -1,15 +1,17 @@
 """`twogate inspect`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from twogate.cli import reading_options as options
-from twogate.cli.options import Decimal, Sheet, option
+from twogate.cli.options import option
 from twogate.cli.output import JsonFlag, notes, print_json, results, showing_notes
+from twogate.cli.table_options import reads_tables
 
 
+@reads_tables
 def command(
     context: typer.Context,
     model: Annotated[
@@ -44,8 +46,6 @@ def command(
     detail: Annotated[
         int, option("STEP", "Where heat maps are thinned, show every step from this one.")
     ] = 0,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
     shape: options.Shape = None,
     constant: options.Constant = None,
     state: options.State = None,
@@ -56,6 +56,7 @@ def command(
     gate_slope: options.GateSlope = None,
     reverse: options.Reverse = None,
     json: JsonFlag = False,
+    **table: Any,
 ) -> None:
     """Show what a model's gates do on your data, as findings and as a page that works offline."""
     from twogate.api.inspection import inspect
@@ -73,8 +74,7 @@ def command(
             examples=examples,
             ablate=ablate,
             detail=detail,
-            sheet=sheet,
-            decimal=decimal,
+            **table,
             names=reading["names"],
             **options.graph_arguments(context),
             **reading["settings"],

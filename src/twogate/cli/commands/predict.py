@@ -1,15 +1,17 @@
 """`twogate predict`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from twogate.cli.options import Beam, DataFile, Decimal, ModelFile, Sheet, beam_option
+from twogate.cli.options import Beam, DataFile, ModelFile, beam_option
 from twogate.cli.output import JsonFlag, notes, print_json, showing_notes
+from twogate.cli.table_options import reads_tables
 from twogate.errors import InputError
 
 
+@reads_tables
 def command(
     model: ModelFile,
     file: DataFile,
@@ -21,10 +23,9 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Draw history and forecast: .png, .svg or .pdf."),
     ] = None,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
     beam: Beam = None,
     json: JsonFlag = False,
+    **reading: Any,
 ) -> None:
     """Predict with a trained model, as CSV. A forecast has one row for each future step."""
     from twogate.api.training import load_task
@@ -37,7 +38,7 @@ def command(
     with showing_notes():
         trained = load_task(model)
         search = beam_option(trained.task, beam)
-        frame = trained.predict(file, sheet=sheet, decimal=decimal, plot=plot, **search)
+        frame = trained.predict(file, plot=plot, **reading, **search)
     if output is not None:
         write_table(frame, output)
         notes.print(f"Wrote {output}.")

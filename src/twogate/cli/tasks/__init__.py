@@ -12,6 +12,7 @@ from typing import Any
 
 import typer
 
+from twogate.cli import table_options
 from twogate.tasks import TASKS
 
 
@@ -28,7 +29,7 @@ def add_task_commands(
     """Give `group` a command for each task, with its own options and then the shared ones."""
     for task in TASKS:
         own = module_of(task).options
-        command = command_with(task, [own, shared_options(task)], action)
+        command = command_with(task, [own, table_options.options, shared_options(task)], action)
         group.command(task, help=about.format(task) or own.__doc__)(command)
 
 

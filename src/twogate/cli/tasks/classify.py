@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from twogate.cli.options import DataFile, Decimal, Missing, Sheet, option
+from twogate.cli.options import DataFile, Missing, option
 from twogate.cli.output import results
 from twogate.cli.tasks.labels import print_label_metrics
 
@@ -33,8 +33,6 @@ def options(
     validation: Annotated[
         Path | None, option("FILE", "Data to stop by, in place of a tenth of FILE.")
     ] = None,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
 ) -> None:
     """Learn to label texts (--text, --label) or numeric sequences (--id, --label; or a .ts)."""
 

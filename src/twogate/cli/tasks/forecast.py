@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from rich.table import Table
 from rich.text import Text
 
-from twogate.cli.options import DataFile, Decimal, Missing, Sheet, option
+from twogate.cli.options import DataFile, Missing, option
 from twogate.cli.output import results
 from twogate.training.options import CELLS
 
@@ -42,8 +42,6 @@ def options(
     validation: Annotated[
         Path | None, option("FILE", "A table to stop by, in place of a tenth of FILE.")
     ] = None,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
 ) -> None:
     """Learn to forecast columns of a table, and compare the test error with three baselines."""
 

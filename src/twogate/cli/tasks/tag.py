@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from twogate.cli.options import Sheet, option
+from twogate.cli.options import option
 from twogate.cli.output import results
 from twogate.cli.tasks.labels import print_f1_scores, print_label_metrics, print_table
 
@@ -30,7 +30,6 @@ def options(
     validation: Annotated[
         Path | None, option("FILE", "Sentences to score by, in place of some from FILE.")
     ] = None,
-    sheet: Sheet = None,
 ) -> None:
     """Learn to tag each word of a sentence, with parts of speech or named entities, say."""
 

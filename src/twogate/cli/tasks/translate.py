@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from twogate.cli.options import DataFile, Sheet, option
+from twogate.cli.options import DataFile, option
 from twogate.cli.output import results
 
 Metrics = dict[str, Any]
@@ -25,7 +25,6 @@ def options(
     validation: Annotated[
         Path | None, option("FILE", "Pairs that choose the best epoch, in place of some of FILE.")
     ] = None,
-    sheet: Sheet = None,
 ) -> None:
     """Learn to turn one text into another, from two columns or a pronunciation dictionary.
 

@@ -16,6 +16,7 @@ import pandas as pd
 
 from twogate.data.files import OLD_EXCEL, PARQUET, XLSX, TextFile, decode, read_bytes
 from twogate.data.messages import flag, quoted
+from twogate.data.reading import reading_of, record
 from twogate.data.tables.delimited import TOP_ROWS, Row, find_separator, split_rows
 from twogate.data.tables.table import Dialect, Source, Table, fold
 from twogate.errors import FileError, InputError
@@ -25,16 +26,23 @@ def read_table(
     source: Source,
     *,
     expect: Sequence[str] = (),
-    sheet: str | None = None,
     usual_sheet: str = "",
     texts: bool = False,
 ) -> Table:
     """Read CSV, TSV, Parquet, xlsx or a dataframe.
 
     `expect` names columns that the caller will ask for. They point out the header below title
-    rows, and the sheet among others. Without `sheet`, `usual_sheet` is read if it is such a sheet.
+    rows, and the sheet among others. `usual_sheet` is preferred if it is such a sheet.
     With `texts`, a lone column may have commas without quotes, and its gaps are empty texts.
     """
+    table = _read(source, expect, reading_of(source).sheet, usual_sheet, texts)
+    table.reading = reading_of(source)
+    return table
+
+
+def _read(
+    source: Source, expect: Sequence[str], sheet: str | None, usual_sheet: str, texts: bool
+) -> Table:
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, "the dataframe")
     if not isinstance(source, str | os.PathLike):
@@ -48,7 +56,7 @@ def read_table(
         raise InputError(f"{flag('sheet')} is for xlsx workbooks, and {path} is not one.")
     if content.startswith(PARQUET):
         return _read_parquet(content, str(path))
-    return table_of_text(decode(content, path, "CSV, TSV, Parquet or xlsx"), expect, texts)
+    return table_of_text(decode(content, source, "CSV, TSV, Parquet or xlsx"), expect, texts)
 
 
 def table_of_text(file: TextFile, expect: Sequence[str], texts: bool) -> Table:
@@ -56,7 +64,7 @@ def table_of_text(file: TextFile, expect: Sequence[str], texts: bool) -> Table:
     wanted = _folded(expect)
     separator = find_separator(file.text, lambda cells: _matches(cells, wanted), texts)
     rows = split_rows(file.text, separator, file.name)
-    return _from_rows(rows, file.name, wanted, Dialect(separator, file.encoding), texts)
+    return _from_rows(rows, file.name, wanted, Dialect(separator), texts)
 
 
 def _folded(names: Sequence[str]) -> set[str]:
@@ -136,6 +144,7 @@ def _from_rows(
         filled = [row for row in rows if row[1]]
     body = [row for row in filled if row[0] > header_line]
     table = Table(pd.DataFrame(), name, replace(dialect, header=header_line))
+    record(name, **table.dialect.facts)
     if not _words(header):
         raise InputError(
             f"{table.place(header_line)}: expected column names, found {quoted(header)}. "

@@ -33,24 +33,20 @@ _KIND_ROWS, _MARK_ROWS = 500, 2000  # that show what a column holds, and the tab
 class TableReader:
     """Reads the columns of one table, on that table's own terms.
 
-    `decimal` is the user's, and overrules the table. `usual_decimal` is what a model remembers,
-    and counts only where the table leaves the mark open.
+    `usual_decimal` is what a model remembers, and counts only where the table leaves the mark open.
     """
 
     def __init__(
         self,
         table: Table,
         missing: Sequence[str] = (),
-        decimal: str | None = None,
         usual_decimal: str = "",
     ):
-        if decimal not in (None, ".", ","):
-            raise InputError(f"{flag('decimal')} must be '.' or ',', got {decimal!r}.")
         self.table = table
         self.number_formats: dict[str, NumberFormat] = {}
         self.time_format: TimeFormat | None = None
         self._missing = MissingValues(tuple(marker.strip().lower() for marker in missing))
-        self._decimal, self._usual_decimal = decimal, usual_decimal
+        self._decimal, self._usual_decimal = table.reading.decimal, usual_decimal
         self._read: dict[tuple[str, MissingValues], Numbers] = {}
 
     @property

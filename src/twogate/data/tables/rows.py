@@ -164,7 +164,7 @@ class RowReader:
     ) -> Record:
         *_, (line, cells) = rows.items()
         frame = pd.DataFrame(list(rows.values()), list(rows), dtype="str")
-        table = Table(frame, SOURCE, Dialect(separator, "utf_8"))
+        table = Table(frame, SOURCE, Dialect(separator))
         reader = TableReader(table, self._missing, usual_decimal=self._usual_decimal)
         if earlier:  # the rows that settled a format may no longer be among those kept
             row = SchemaRow(earlier, cells)

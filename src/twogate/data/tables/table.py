@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from twogate.data.messages import note, quoted
+from twogate.data.reading import SEPARATOR_NAMES, Facts, Reading
 from twogate.errors import InputError
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
@@ -28,9 +29,16 @@ class Dialect:
     """How a file becomes cells. A dataframe or a Parquet file needs none of this."""
 
     separator: str | None = None  # None unless the source is text
-    encoding: str = ""
     sheet: str = ""  # its title, if the source is a workbook
     header: int = 0  # the number of the line with the columns' names, if there is one
+
+    @property
+    def facts(self) -> Facts:
+        """What to tell the user."""
+        facts = {"sheet": repr(self.sheet)} if self.sheet else {}
+        if self.separator and self.separator.isprintable() | (self.separator == "\t"):
+            facts["separator"] = SEPARATOR_NAMES.get(self.separator, repr(self.separator))
+        return facts | {"header": f"on line {self.header}" if self.header else "none"}
 
 
 @dataclass
@@ -40,6 +48,7 @@ class Table:
     cells: pd.DataFrame
     name: str
     dialect: Dialect = field(default_factory=Dialect)
+    reading: Reading = field(default_factory=Reading)
     notes: list[str] = field(default_factory=list)  # what was assumed or repaired, for the user
     _logged: int = 0
 

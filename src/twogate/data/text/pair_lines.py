@@ -14,6 +14,7 @@ from itertools import chain, islice
 import pandas as pd
 
 from twogate.data.files import TextFile
+from twogate.data.reading import record
 from twogate.data.tables import Table, fold
 from twogate.data.tables.delimited import Row, common_separator, possible_names, split_rows
 from twogate.data.tables.table import Dialect
@@ -42,6 +43,8 @@ class Lines:
     @cached_property
     def separator(self) -> str:
         """What cuts most lines into cells, or "" if nothing does."""
+        if given := self.file.reading.separator:
+            return given
         top = [line for _, line in islice(self._entries(), _TOP)]
         if found := common_separator(top) or common_separator([*map(str.strip, top)], [WIDE_GAP]):
             return found
@@ -131,7 +134,8 @@ class Lines:
         return self.is_dictionary and wordy and _are_pronunciations([c[1] for c in self.top])
 
     def _table(self, numbers: list[int] | range, **columns: list[str]) -> Table:
-        dialect = Dialect(self.separator or "\n", self.file.encoding)
+        dialect = Dialect(self.separator or "\n")
+        record(self.name, **dialect.facts)
         return Table(pd.DataFrame(columns, numbers, dtype="str"), self.name, dialect)
 
     def _lines(self) -> Iterator[tuple[int, str]]:

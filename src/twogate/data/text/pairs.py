@@ -13,6 +13,7 @@ import pandas as pd
 
 from twogate.data.files import read_unless_binary
 from twogate.data.messages import flag, quoted
+from twogate.data.reading import reading_of
 from twogate.data.tables import Source, Table, fold, read_table
 from twogate.data.tables.loading import table_of_text
 from twogate.data.text.pair_lines import GAP, SOURCE_NAMES, TARGET_NAMES, Lines, could_be_header
@@ -54,13 +55,12 @@ def read_pairs(
     source: str | None = None,
     target: str | None = None,
     *,
-    sheet: str | None = None,
     usual: Layout | None = None,
 ) -> Pairs:
     """Read training data, with the columns named or not; or data like that of `usual`."""
-    lines = None if source or target else _lines_of(data, sheet)
+    lines = None if source or target else _lines_of(data)
     if lines is None or _has_header(lines, usual):
-        table = _table_of(data, lines, sheet, usual or Layout(source or "", target or ""))
+        table = _table_of(data, lines, usual or Layout(source or "", target or ""))
         names = _pair_of_columns(table, source, target, usual)
         sure = bool(source or target) or table.separator != "\t"
         layout = Layout(*names, sure=sure, sheet=table.sheet)
@@ -91,7 +91,6 @@ def read_sources(
     *,
     is_target: Callable[[str], bool],
     inside: Container[str],
-    sheet: str | None = None,
 ) -> Sources:
     """Read what is to be translated. Targets may be there too, and are passed over.
 
@@ -100,8 +99,8 @@ def read_sources(
     column = "source"
     if isinstance(data, list | tuple | pd.Series):
         table = Table(pd.DataFrame({column: list(data)}, dtype=object), "the list")
-    elif (lines := _lines_of(data, sheet)) is None or _has_header(lines, usual):
-        table = _table_of(data, lines, sheet, usual)
+    elif (lines := _lines_of(data)) is None or _has_header(lines, usual):
+        table = _table_of(data, lines, usual)
         column = _source_column(table, usual)
     else:
         cut = lines.separator
@@ -115,20 +114,23 @@ def read_sources(
     return Sources([_tidy(text) for text in written], written, table)
 
 
-def _lines_of(data: Source, sheet: str | None) -> Lines | None:
+def _lines_of(data: Source) -> Lines | None:
     """The text of a text file. All else is left to `read_table`, its refusals too."""
-    if not isinstance(data, str | os.PathLike) or sheet is not None:
+    (reading := reading_of(data)).refuse_for_text()
+    if not isinstance(data, str | os.PathLike) or reading.sheet is not None:
         return None
     file = read_unless_binary(data, _EXPECTED)
     return Lines(file) if file else None
 
 
 def _has_header(lines: Lines, usual: Layout | None) -> bool:
+    if (header := lines.file.reading.header) is not None:
+        return header > 0
     if usual and usual.source and lines.has_column(usual.source, usual.target):
         return True
     if lines.is_dictionary:
         return False
-    suffix = Path(lines.name).suffix.lower()
+    suffix = Path(lines.file.path).suffix.lower()
     if lines.known_header or (
         usual and suffix in (".csv", ".tsv") and any(lines.has_column(n, "") for n in SOURCE_NAMES)
     ):
@@ -137,11 +139,11 @@ def _has_header(lines: Lines, usual: Layout | None) -> bool:
     return expected and bool(lines.top) and could_be_header(lines.top[0], lines.top[1:])
 
 
-def _table_of(data: Source, lines: Lines | None, sheet: str | None, usual: Layout) -> Table:
+def _table_of(data: Source, lines: Lines | None, usual: Layout) -> Table:
     expect = list(filter(None, (usual.source, usual.target)))
     if lines:  # a pipe cannot be read twice
         return table_of_text(lines.file, expect + lines.known_header, texts=True)
-    return read_table(data, expect=expect, sheet=sheet, usual_sheet=usual.sheet, texts=True)
+    return read_table(data, expect=expect, usual_sheet=usual.sheet, texts=True)
 
 
 def _without_header(table: Table, usual: Layout | None) -> Table:

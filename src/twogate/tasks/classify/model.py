@@ -15,6 +15,7 @@ from twogate.core.chain import Chain
 from twogate.core.stages import Embedding
 from twogate.data.batching import Ragged, evenly_spread, prediction_batches
 from twogate.data.messages import quoted
+from twogate.data.reading import with_reading
 from twogate.data.series.ts_files import is_ts_file
 from twogate.data.tables import Source
 from twogate.errors import InputError
@@ -118,11 +119,9 @@ class Classifier(ChainModel):
     def output_names(self) -> list[str]:
         return self.labels
 
-    def encode(
-        self, data: Data, *, sheet: str | None = None, decimal: str | None = None
-    ) -> tuple[Array, Array]:
+    def encode(self, data: Data, **reading: Any) -> tuple[Array, Array]:
         """Return what `predict` gives to the chain: `x`, padded with zeros, and its `lengths`."""
-        steps = self._inputs.encode(self._read(data, sheet, decimal))
+        steps = self._inputs.encode(self._read(with_reading(data, **reading)))
         x, lengths = steps.padded(np.arange(len(steps)))
         return x.astype(np.int64) if self.chain.takes_tokens else x, lengths
 
@@ -130,9 +129,8 @@ class Classifier(ChainModel):
         self,
         data: Data,
         *,
-        sheet: str | None = None,
-        decimal: str | None = None,
         plot: StrPath | None = None,
+        **reading: Any,
     ) -> pd.DataFrame:
         """Return a row for each text or sequence, in the data's order.
 
@@ -141,7 +139,7 @@ class Classifier(ChainModel):
         """
         if plot is not None:
             raise InputError("--plot draws forecasts. For a classifier, use `twogate inspect`.")
-        cases = self._read(data, sheet, decimal)
+        cases = self._read(with_reading(data, **reading))
         exact = self._probabilities(cases)
         rounded = exact.astype(np.float64).round(7)  # float32 has no more digits
         frame = pd.DataFrame(rounded, columns=[f"p({label})" for label in self.labels], copy=False)
@@ -152,24 +150,20 @@ class Classifier(ChainModel):
         frame.index = cases.keys.index
         return frame
 
-    def evaluate(
-        self, data: Source, *, sheet: str | None = None, decimal: str | None = None
-    ) -> dict[str, Any]:
+    def evaluate(self, data: Source, **reading: Any) -> dict[str, Any]:
         """Return `accuracy`, `macro_f1`, each label's figures and the commonest `confusions`."""
-        cases = self._read(data, sheet, decimal, labelled=True)
+        cases = self._read(with_reading(data, **reading), labelled=True)
         metrics = self._classes.metrics(cases, self._probabilities(cases))
         return metrics | {"kind": self._inputs.kind}
 
-    def _read(
-        self, data: Data, sheet: str | None, decimal: str | None, labelled: bool = False
-    ) -> Cases:
+    def _read(self, data: Data, labelled: bool = False) -> Cases:
         if isinstance(self._inputs, Texts) and is_ts_file(data):
             raise InputError(f"{data} holds numeric sequences, and this model classifies texts.")
         listed = isinstance(data, list | tuple) or getattr(data, "ndim", 0) == 1
         if isinstance(self._inputs, Texts) and listed:
             data = pd.Series(cast(Any, data), dtype=object).to_frame(self._inputs.column)
         label = self._classes.column if labelled else None
-        cases = self._inputs.read(cast("Source", data), label, sheet, self._sheet, decimal)
+        cases = self._inputs.read(cast("Source", data), label, self._sheet)
         if labelled:
             cases = cases.labelled()
             self._classes.check(cases)
@@ -192,10 +186,8 @@ class Classifier(ChainModel):
             )
         return probabilities
 
-    def _examples(
-        self, data: Source, *, most: int, sheet: str | None = None, decimal: str | None = None
-    ) -> dict[str, Examples]:
-        everything = self._read(data, sheet, decimal)
+    def _examples(self, data: Source, *, most: int) -> dict[str, Examples]:
+        everything = self._read(data)
         filled = np.flatnonzero(everything.steps.lengths)
         if not len(filled):
             raise InputError(f"{everything.table.name}: every text is empty.")

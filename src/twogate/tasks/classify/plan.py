@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
+from twogate._files import StrPath
 from twogate.core.arrays import Array
 from twogate.data.messages import flag, quoted
 from twogate.data.series.ts_files import is_ts_file
@@ -36,8 +38,6 @@ class Columns:
     time: Names | None = None
     features: Names | None = None
     missing: Values | None = None
-    sheet: str | None = None
-    decimal: str | None = None
 
     def read(self, data: Source) -> tuple[Texts | Signals, Labels, Cases]:
         """Read the labelled cases, in an order that does not depend on that of the rows."""
@@ -66,7 +66,7 @@ class Columns:
         if is_ts_file(data):
             names = [field.name for field in fields(Columns)]
             self._refuse(names, "is for tables, and a .ts file describes itself")
-            return Signals.of_ts_file(str(data))
+            return Signals.of_ts_file(cast("StrPath", data))
         if self.label is None or (self.text is None) == (self.id is None):
             raise InputError(
                 f"Name the labels' column with {flag('label')}, and either the texts' with "
@@ -81,11 +81,11 @@ class Columns:
         if self.text is not None:
             self._refuse(["time", "features", "missing"], "is for numeric sequences, not texts")
             texts = Texts(column, Vocabulary(()))
-            return texts, texts.read(data, label, self.sheet, "", None)
-        table = read_table(data, expect=[column, label], sheet=self.sheet)
+            return texts, texts.read(data, label, "")
+        table = read_table(data, expect=[column, label])
         missing = as_list(self.missing)
         time, features = (n if n is None else table.find_all(n) for n in (self.time, self.features))
-        reader = TableReader(table, missing, self.decimal)
+        reader = TableReader(table, missing)
         return Signals.of_table(
             reader, table.find(column), table.find(label), time, features, missing
         )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 import pandas as pd
 
+from twogate._files import StrPath
 from twogate.data.batching import Ragged
 from twogate.data.messages import quoted
 from twogate.data.series.features import CategoricalColumn, NumericColumn, encoded_names
@@ -51,12 +52,12 @@ class Signals:
         return encoded_names(self.measurements, self.categories)
 
     @classmethod
-    def of_ts_file(cls, path: str) -> tuple[Signals, Cases]:
+    def of_ts_file(cls, path: StrPath) -> tuple[Signals, Cases]:
         file = read_ts(path)
         means = pd.DataFrame(file.steps.values).mean().fillna(0)
         channels = tuple(NumericColumn(f"dim_{n}", float(mean)) for n, mean in enumerate(means))
         signals = cls("id", (), True, channels, (), (), "")
-        return signals, signals._ts_cases(file, path)
+        return signals, signals._ts_cases(file, str(path))
 
     @classmethod
     def of_table(
@@ -86,21 +87,12 @@ class Signals:
         )
         return signals, signals._table_cases(reader, groups, label)
 
-    def read(
-        self,
-        data: Source,
-        label: str | None,
-        sheet: str | None,
-        usual_sheet: str,
-        decimal: str | None,
-    ) -> Cases:
+    def read(self, data: Source, label: str | None, usual_sheet: str) -> Cases:
         if is_ts_file(data):
-            return self._ts_cases(read_ts(str(data)), str(data))
+            return self._ts_cases(read_ts(cast("StrPath", data)), str(data))
         inputs = self.input_columns
-        table = read_table(
-            data, expect=[self.column, *inputs], sheet=sheet, usual_sheet=usual_sheet
-        )
-        reader = TableReader(table, self.missing, decimal, self.decimal)
+        table = read_table(data, expect=[self.column, *inputs], usual_sheet=usual_sheet)
+        reader = TableReader(table, self.missing, self.decimal)
         taken = [table.find(name) for name in (self.column, *inputs)]
         groups = Grouping.by(table, taken[0])
         time = [found for name in self.time if (found := table.lookup(name))]

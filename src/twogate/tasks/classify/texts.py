@@ -43,15 +43,11 @@ class Texts:
     def names(self) -> list[str]:
         return ["token"]
 
-    def read(
-        self, data: Source, label: str | None, sheet: str | None, usual_sheet: str, _: str | None
-    ) -> Cases:
+    def read(self, data: Source, label: str | None, usual_sheet: str) -> Cases:
         table = None if label else _lines_of(data, self.column)
         if table is None:
             expect = [self.column, label] if label else [self.column]
-            table = read_table(
-                data, expect=expect, sheet=sheet, usual_sheet=usual_sheet, texts=True
-            )
+            table = read_table(data, expect=expect, usual_sheet=usual_sheet, texts=True)
         cells = table.cells[table.find(self.column)]
         texts = as_written(cells).rename(self.column)
         texts.index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(texts))

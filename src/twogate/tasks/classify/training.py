@@ -51,9 +51,7 @@ class Task(lifecycle.Task[ClassifierNetwork]):
             training, held_out = split(cases, options.seed)
         else:
             training = cases
-            held_out = unfitted.read(
-                own.validation, labels.column, None, cases.table.sheet, own.decimal
-            )
+            held_out = unfitted.read(own.validation, labels.column, cases.table.sheet)
             held_out = held_out.labelled()
             labels.check(held_out)
         for table in (cases.table, held_out.table):

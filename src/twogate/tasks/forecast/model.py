@@ -13,6 +13,7 @@ from twogate._files import StrPath
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.data.batching import evenly_spread
+from twogate.data.reading import with_reading
 from twogate.data.series.history import Series
 from twogate.data.tables import Source
 from twogate.errors import InputError
@@ -60,16 +61,15 @@ class Forecaster(TaskModel):
         self,
         data: Source,
         *,
-        sheet: str | None = None,
-        decimal: str | None = None,
         plot: StrPath | None = None,
+        **reading: Any,
     ) -> pd.DataFrame:
         """Forecast the steps after each series' last observed target, one row a step.
 
         With `plot`, also draw the history and the forecast into that .png, .svg or .pdf file.
         """
         settings = self._settings
-        series, steps = settings.read_to_forecast(data, sheet, decimal)
+        series, steps = settings.read_to_forecast(with_reading(data, **reading))
         values = self._next_steps(series)
         if plot is not None:
             from twogate.tasks.forecast.plot import draw
@@ -91,16 +91,14 @@ class Forecaster(TaskModel):
             return norm.rounded(norm.undo(y, positions), positions)
         return y.astype(str).astype(np.float64)  # or float32's 12.3 is 12.300000190734863
 
-    def evaluate(
-        self, data: Source, *, sheet: str | None = None, decimal: str | None = None
-    ) -> dict[str, Any]:
+    def evaluate(self, data: Source, **reading: Any) -> dict[str, Any]:
         """Forecast from every window of the table, and return `rmse` and `mae` over all steps.
 
         Warns if the model has learned from some of these rows. `unseen` then holds the errors on
         the rows that follow them, if there are any.
         """
         settings = self._settings
-        series = settings.read(data, sheet, decimal, settings.window + 1)
+        series = settings.read(with_reading(data, **reading), settings.window + 1)
         timeline, evaluation = series.timeline, Evaluation(settings, series, series.all_steps)
         scored = np.isfinite(series.targets).any(axis=1) & (timeline.age >= settings.window)
         seen = settings.seen.steps_in(series) & scored
@@ -129,11 +127,9 @@ class Forecaster(TaskModel):
             )
         return y
 
-    def _examples(
-        self, data: Source, *, most: int, sheet: str | None = None, decimal: str | None = None
-    ) -> dict[str, Examples]:
+    def _examples(self, data: Source, *, most: int) -> dict[str, Examples]:
         window = self._settings.window
-        series = self._settings.read(data, sheet, decimal, window)
+        series = self._settings.read(data, window)
         positions = np.flatnonzero(series.timeline.age >= window - 1) + 1 - window
         x = series.x(window, positions[evenly_spread(len(positions), most)])
         examples = Examples(
@@ -172,11 +168,9 @@ class ChainForecaster(Forecaster, ChainModel):
     (batch, outputs) as `output_names` does.
     """
 
-    def last_window(
-        self, data: Source, *, sheet: str | None = None, decimal: str | None = None
-    ) -> Array:
+    def last_window(self, data: Source, **reading: Any) -> Array:
         """Return the encoded rows (window, features) that `predict` gives to the chain."""
-        series, _ = self._settings.read_to_forecast(data, sheet, decimal)
+        series, _ = self._settings.read_to_forecast(with_reading(data, **reading))
         return series.inputs[-self._settings.window :].astype(self.chain.dtype)
 
 

@@ -45,8 +45,6 @@ class Options:
     quantiles: Values | None = None
     missing: Values | None = None
     validation: Source | None = None
-    sheet: str | None = None
-    decimal: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,8 +68,8 @@ def make_plan(data: Source, own: Options) -> Plan:
         if value is not None:
             check_count(option, value, 1, MOST_STEPS)
     levels = _quantiles(own.quantiles)
-    table = read_table(data, expect=as_list(own.target) + as_list(own.id), sheet=own.sheet)
-    reader = TableReader(table, as_list(own.missing), own.decimal)
+    table = read_table(data, expect=as_list(own.target) + as_list(own.id))
+    reader = TableReader(table, as_list(own.missing))
     targets = table.find_all(own.target)
     history = _history(reader, targets, own.id, own.time)
     split = Split.of(history, validates=validation is None)
@@ -129,7 +127,7 @@ def make_plan(data: Source, own: Options) -> Plan:
     )
     other, held_out = series, split.middle
     if validation is not None:
-        other = settings.read(validation, None, own.decimal, window + 1)
+        other = settings.read(validation, window + 1)
         held_out = other.all_steps
         _check_part("The validation table", other, held_out, window, horizon)
         if settings.seen.steps_in(other)[other.timeline.age >= window].any():

@@ -76,9 +76,9 @@ class Settings:
         """Return all the windows that forecast a step of `part`."""
         return series.windows(self.window, self.horizon, part)
 
-    def read(self, data: Source, sheet: str | None, decimal: str | None, least: int) -> Series:
+    def read(self, data: Source, least: int) -> Series:
         """Encode a table as the training table was, keeping the series of `least` steps."""
-        reader, history = self._history(data, sheet, decimal)
+        reader, history = self._history(data)
         self._require(reader, history, least)
         if history.ids and len(short := history.shorter_than(least)):
             reader.table.note(
@@ -87,11 +87,9 @@ class Settings:
             )
         return self._encoded(reader, history[history.spread(history.lengths >= least)])
 
-    def read_to_forecast(
-        self, data: Source, sheet: str | None, decimal: str | None
-    ) -> tuple[Series, NDArray[np.int64]]:
+    def read_to_forecast(self, data: Source) -> tuple[Series, NDArray[np.int64]]:
         """Encode the series that can be forecast, and count the steps that each can."""
-        reader, history = self._history(data, sheet, decimal)
+        reader, history = self._history(data)
         self._require(reader, history, 1 if self.ids else self.window)
         steps = steps_to_forecast(reader, history, self.encoding.known_features, self.horizon)
         history = history[history.spread(steps > 0)]
@@ -106,12 +104,10 @@ class Settings:
         observed = np.where(real[:, None], series.targets, np.nan)
         return replace(series, targets=observed), steps[steps > 0]
 
-    def _history(
-        self, data: Source, sheet: str | None, decimal: str | None
-    ) -> tuple[TableReader, Timeline]:
+    def _history(self, data: Source) -> tuple[TableReader, Timeline]:
         expected = [*self.targets, *self.ids]
-        table = read_table(data, expect=expected, sheet=sheet, usual_sheet=self.sheet)
-        reader = TableReader(table, self.missing, decimal, self.decimal)
+        table = read_table(data, expect=expected, usual_sheet=self.sheet)
+        reader = TableReader(table, self.missing, self.decimal)
         targets, keys = ([table.find(n) for n in names] for names in (self.targets, self.ids))
         ids = Ids.read(table, keys) if keys else None
         renamed = not all(map(table.lookup, self.time)) and find_time_columns(

@@ -13,6 +13,7 @@ from twogate.core.arrays import Array
 from twogate.core.stages import Embedding
 from twogate.data.batching import evenly_spread
 from twogate.data.messages import note, quoted
+from twogate.data.reading import with_reading
 from twogate.data.tables import Source
 from twogate.data.text.sentences import Sentences
 from twogate.errors import InputError
@@ -87,11 +88,9 @@ class Tagger(TaskModel):
         """The tags that it can give, the commonest first."""
         return list(self._settings.lexicon.tags)
 
-    def evaluate(
-        self, data: Source, *, sheet: str | None = None, decimal: str | None = None
-    ) -> dict[str, Any]:
+    def evaluate(self, data: Source, **reading: Any) -> dict[str, Any]:
         """Score the tags, beside those of a baseline that gives each word its commonest one."""
-        sentences = self._settings.columns.for_scoring(data, sheet)
+        sentences = self._settings.columns.for_scoring(with_reading(data, **reading))
         self._settings.check_tags(sentences)
         return metrics_of(self._chains, self._settings, sentences)
 
@@ -99,9 +98,8 @@ class Tagger(TaskModel):
         self,
         data: Source | Texts,
         *,
-        sheet: str | None = None,
-        decimal: str | None = None,
         plot: StrPath | None = None,
+        **reading: Any,
     ) -> pd.DataFrame:
         """Return a row for each word: its sentence, itself, its tag and that tag's probability.
 
@@ -109,7 +107,7 @@ class Tagger(TaskModel):
         """
         if plot is not None:
             raise InputError("--plot draws forecasts. For a tagger, use `twogate inspect`.")
-        sentences = self._read(data, sheet)
+        sentences = self._read(with_reading(data, **reading))
         tags, chances = _tag(self._chains, self._settings, sentences)
         ids = pd.Series(np.repeat(sentences.ids, sentences.lengths)).infer_objects()
         return pd.DataFrame(
@@ -121,10 +119,8 @@ class Tagger(TaskModel):
             }
         )
 
-    def _examples(
-        self, data: Source, *, most: int, sheet: str | None = None, decimal: str | None = None
-    ) -> dict[str, Examples]:
-        everything = self._read(data, sheet).cut_to(LONGEST)
+    def _examples(self, data: Source, *, most: int) -> dict[str, Examples]:
+        everything = self._read(data).cut_to(LONGEST)
         if not len(everything):
             raise InputError(f"{everything.name} has no words. Expected CoNLL or some text.")
         sentences = everything[evenly_spread(len(everything), most)]
@@ -145,9 +141,9 @@ class Tagger(TaskModel):
             ),
         }
 
-    def _read(self, data: Source | Texts, sheet: str | None) -> Sentences:
+    def _read(self, data: Source | Texts) -> Sentences:
         settings = self._settings
-        return settings.columns.for_tagging(data, sheet, {*self.tags}, settings.splitting.split)
+        return settings.columns.for_tagging(data, {*self.tags}, settings.splitting.split)
 
     def _to_stored(self) -> StoredTask:
         settings = to_json(self._settings) | {"report": self.report}

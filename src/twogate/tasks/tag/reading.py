@@ -15,6 +15,7 @@ import pandas as pd
 
 from twogate.data.files import read_unless_binary
 from twogate.data.messages import flag, note, quoted
+from twogate.data.reading import reading_of
 from twogate.data.tables import Source, Table, fold, read_table
 from twogate.data.text.conll import TAG_NAMES, WORD_NAMES, Layout, lines
 from twogate.data.text.sentences import Row, Sentences
@@ -35,19 +36,17 @@ class Columns:
     tag: str = ""
     sentence: str = ""
 
-    def for_training(self, data: Source, sheet: str | None) -> Sentences:
+    def for_training(self, data: Source) -> Sentences:
         """Read tagged sentences, which must have the named columns."""
-        return _Reader(self, insist=True).tagged(data, sheet)
+        return _Reader(self, insist=True).tagged(data)
 
-    def for_scoring(self, data: Source, sheet: str | None) -> Sentences:
+    def for_scoring(self, data: Source) -> Sentences:
         """Read tagged sentences, perhaps in another format than that of training."""
-        return _Reader(self, insist=False).tagged(data, sheet)
+        return _Reader(self, insist=False).tagged(data)
 
-    def for_tagging(
-        self, data: Source | Texts, sheet: str | None, tags: Container[str], split: Splitter
-    ) -> Sentences:
+    def for_tagging(self, data: Source | Texts, tags: Container[str], split: Splitter) -> Sentences:
         """Read anything that has words. `split` cuts running text, and `tags` show what is not."""
-        return _Reader(self, insist=False).any(data, sheet, tags, split)
+        return _Reader(self, insist=False).any(data, tags, split)
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,8 @@ class _Reader:
     columns: Columns
     insist: bool
 
-    def tagged(self, data: Source, sheet: str | None) -> Sentences:
-        source = self._open(data, sheet)
+    def tagged(self, data: Source) -> Sentences:
+        source = self._open(data)
         if isinstance(source, Table):
             sentences = self._table(source, need_tags=True)
         else:
@@ -77,14 +76,12 @@ class _Reader:
             note(f"{sentences.name}: {untagged:,} words have no tag, and serve only as context.")
         return sentences
 
-    def any(
-        self, data: Source | Texts, sheet: str | None, tags: Container[str], split: Splitter
-    ) -> Sentences:
+    def any(self, data: Source | Texts, tags: Container[str], split: Splitter) -> Sentences:
         if isinstance(data, list | tuple | pd.Series):
             return _of_texts("the list", enumerate(data, 1), split)
         if isinstance(data, str) and " " in data and not os.path.exists(data):  # noqa: PTH110
             raise InputError(f"There is no file {data[:80]!r}. To tag a text, put it in a list.")
-        source = self._open(data, sheet)
+        source = self._open(data)
         if isinstance(source, Layout):
             if source.has_words_on_lines(tags):
                 return _words_first(source.read(self._tag_in(source), need_tags=False), tags)
@@ -97,12 +94,16 @@ class _Reader:
         source.log_notes()
         return _of_texts(source.name, enumerate(source.cells[column], 1), split)
 
-    def _open(self, data: Any, sheet: str | None) -> Table | Layout:
+    def _open(self, data: Any) -> Table | Layout:
         named = [name for name in vars(self.columns).values() if name]
         expect = [*named, *WORD_NAMES, *TAG_NAMES, *_SENTENCE_NAMES, *_TEXT_NAMES]
-        if isinstance(data, str | os.PathLike) and sheet is None:
+        reading = reading_of(data)
+        as_table = reading.sheet or reading.header or reading.separator not in (None, " ", "\t")
+        if isinstance(data, str | os.PathLike) and not as_table:
             suffix = Path(data).suffix.lower()
-            if suffix != ".csv" and (file := read_unless_binary(data, "CoNLL, text or a table")):
+            if (suffix != ".csv" or reading.separator) and (
+                file := read_unless_binary(data, "CoNLL, text or a table")
+            ):
                 layout = Layout.of(file.name, file.text)
                 top = {fold(cell.strip('"')) for cells in layout.sample[:1] for cell in cells}
                 names = top & {*map(fold, expect)}
@@ -110,7 +111,7 @@ class _Reader:
                 headed = len(names) >= min(2, layout.width) or names & {*_TEXT_NAMES[:1]}
                 if suffix != ".tsv" or not headed or layout.is_conllu:
                     return layout
-        return read_table(data, expect=expect, sheet=sheet)
+        return read_table(data, expect=expect)
 
     def _tag_in(self, layout: Layout) -> str:
         return self.columns.tag if self.insist or layout.offers(self.columns.tag) else ""

@@ -35,7 +35,6 @@ class Options:
     word: str | None = None
     sentence: str | None = None
     validation: Source | None = None
-    sheet: str | None = None
 
 
 class Report(TypedDict):
@@ -53,11 +52,11 @@ class Task(lifecycle.Task[TaggerNetwork]):
         columns = Columns(
             *("" if name is None else str(name) for name in (own.word, own.tag, own.sentence))
         )
-        everything = _learnable(columns.for_training(data, own.sheet))
+        everything = _learnable(columns.for_training(data))
         if own.validation is None:
             training, held_out = _split(everything, options.seed)
         else:
-            training, held_out = everything, columns.for_scoring(own.validation, None)
+            training, held_out = everything, columns.for_scoring(own.validation)
         settings = Settings.fit(columns, training)
         if own.validation is not None:
             settings.check_tags(held_out)

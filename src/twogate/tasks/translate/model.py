@@ -13,6 +13,7 @@ from twogate._files import StrPath
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged, evenly_spread
 from twogate.data.messages import quoted
+from twogate.data.reading import with_reading
 from twogate.data.tables import Source, Table
 from twogate.data.text.pairs import Layout, Pairs, Sources, read_pairs, read_sources
 from twogate.data.text.vocabulary import UNKNOWN
@@ -77,16 +78,15 @@ class Translator(TaskModel):
         self,
         data: Source | list[str],
         *,
-        sheet: str | None = None,
-        decimal: str | None = None,
         plot: StrPath | None = None,
         beam: int = BEAM,
+        **reading: Any,
     ) -> pd.DataFrame:
         """Translate a table, a file of pairs, or a file or list of sources: one row for each."""
         if plot is not None:
             raise InputError("--plot draws forecasts, and this model translates. Leave it out.")
         check_count("beam", beam, 1, _WIDEST_BEAM)
-        sources = self._sources(data, sheet, decimal)
+        sources = self._sources(with_reading(data, **reading))
         distinct = list(dict.fromkeys(sources.texts))
         found = dict(zip(distinct, self._translated(distinct, beam), strict=True))
         layout = self._settings.layout
@@ -98,18 +98,16 @@ class Translator(TaskModel):
         self,
         data: Source,
         *,
-        sheet: str | None = None,
-        decimal: str | None = None,
         beam: int = BEAM,
+        **reading: Any,
     ) -> dict[str, Any]:
         """Return `sequence_error` and `token_error` over the distinct sources.
 
         Rows that share a source are its references, and the closest one counts.
         """
         check_count("beam", beam, 1, _WIDEST_BEAM)
-        _refuse_decimal(decimal)
         settings, target = self._settings, self._settings.target
-        pairs = read_pairs(data, sheet=sheet, usual=settings.layout)
+        pairs = read_pairs(with_reading(data, **reading), usual=settings.layout)
         self._note_strange_sources(pairs.sources, pairs.table)
         self._note_strange_targets(pairs)
         pairs.table.log_notes()
@@ -140,13 +138,12 @@ class Translator(TaskModel):
             raise InputError("The model's scores are not finite. Copy or train it again.")
         return [" ".join(self._settings.target.decode(ids).split()) for ids in outputs]
 
-    def _sources(self, data: Source | list[str], sheet: str | None, decimal: str | None) -> Sources:
-        _refuse_decimal(decimal)
+    def _sources(self, data: Source | list[str]) -> Sources:
         settings = self._settings
         inside = {*"".join(settings.source.vocabulary.tokens)}
         inside |= {" "} if settings.source.unit == "tokens" else set()
         sources = read_sources(
-            data, settings.layout, is_target=settings.target.covers, inside=inside, sheet=sheet
+            data, settings.layout, is_target=settings.target.covers, inside=inside
         )
         self._note_strange_sources(sources.texts, sources.table)
         sources.table.log_notes()
@@ -187,12 +184,10 @@ class Translator(TaskModel):
                 "be matched."
             )
 
-    def _examples(
-        self, data: Source, *, most: int, sheet: str | None = None, decimal: str | None = None
-    ) -> dict[str, Examples]:
+    def _examples(self, data: Source, *, most: int) -> dict[str, Examples]:
         """The encoder on the sources, and each decoder layer as it writes its own prediction."""
         source, target = self._settings.source, self._settings.target
-        distinct = list(dict.fromkeys(filter(None, self._sources(data, sheet, decimal).texts)))
+        distinct = list(dict.fromkeys(filter(None, self._sources(data).texts)))
         if not distinct:
             raise InputError("Every source is empty. Give a file with text to translate.")
         texts = [distinct[index] for index in evenly_spread(len(distinct), most)]
@@ -234,11 +229,6 @@ class Translator(TaskModel):
     def __repr__(self) -> str:
         s = self._settings
         return f"Translator({s.source.unit} to {s.target.unit}, attention={s.attention})"
-
-
-def _refuse_decimal(decimal: str | None) -> None:
-    if decimal is not None:
-        raise InputError("--decimal is for numbers, and this model reads text. Leave it out.")
 
 
 Model = Translator

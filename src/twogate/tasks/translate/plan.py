@@ -34,7 +34,6 @@ class Options:
     target_unit: str | None = None
     attention: bool = True
     validation: Source | None = None
-    sheet: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.attention, bool):
@@ -57,7 +56,7 @@ class Plan:
 
 
 def make_plan(data: Source, own: Options, seed: int) -> Plan:
-    pairs, validation = read_pairs(data, own.source, own.target, sheet=own.sheet), own.validation
+    pairs, validation = read_pairs(data, own.source, own.target), own.validation
     phonemes = "tokens" if pairs.layout.separator in (GAP, WIDE_GAP) else None
     source_unit = _unit("source", own.source_unit, pairs.sources)
     target_unit = _unit("target", own.target_unit or phonemes, pairs.targets)
