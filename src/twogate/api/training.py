@@ -13,6 +13,7 @@ import numpy as np
 
 from twogate._extras import require
 from twogate._files import StrPath, check_writable
+from twogate.api import warm_start
 from twogate.api.models import load, save
 from twogate.data.reading import OPTIONS as READING_OPTIONS
 from twogate.data.reading import with_reading
@@ -32,6 +33,7 @@ def train(
     data: "Source",
     *,
     output: StrPath | None = None,
+    init: TaskModel | StrPath | None = None,
     resume: bool = False,
     log: StrPath | None = None,
     tensorboard: StrPath | None = None,
@@ -47,6 +49,9 @@ def train(
     it go a checkpoint, from which `resume` goes on, and each epoch's metrics as JSON Lines, unless
     `log` names another file. `tensorboard` is a folder for the same metrics.
 
+    `init` is a trained model of the same task, or its path, to go on from. Its preprocessing, sizes
+    and labels are kept, and so are its weights unless new ones do better on the validation data.
+
     Under torchrun, or in a process group, all ranks train together and the first writes the files.
     """
     checkpoint = None
@@ -58,6 +63,11 @@ def train(
         raise InputError("resume needs output, the model's path: the checkpoint lies beside it.")
     if launch.is_main():
         _check_outputs([output, checkpoint, log], [data, options.get("validation")])
+    start = None if init is None else warm_start.starting_model(task, init)
+    if start is not None:
+        options = warm_start.settled(
+            options, task_class(task).fixed_by(start), defaults_of(task).lr
+        )
     chosen, own = split_options(task, options)
     from twogate.tasks import lifecycle
     from twogate.training.job import opened
@@ -65,7 +75,7 @@ def train(
 
     find_device(chosen.device)
     with opened(
-        identity_of(task, data, chosen, own),
+        identity_of(task, data, chosen, own, start),
         method=task_class(task).method,
         device=chosen.device,
         shown=progress,
@@ -74,7 +84,7 @@ def train(
         log=None if log is None else Path(log),
         tensorboard=None if tensorboard is None else Path(tensorboard),
     ) as job:
-        model = lifecycle.train(partial(prepare, task, data, chosen, own), job)
+        model = lifecycle.train(partial(prepare, task, data, chosen, own, start), job)
         if output is not None and job.group.is_main:
             save(model, output)
     return model
@@ -97,11 +107,16 @@ def split_options(task: str, options: dict[str, Any]) -> tuple[TrainingOptions, 
 
 
 def identity_of(
-    task: str, data: "Source", options: TrainingOptions, own: dict[str, Any]
+    task: str,
+    data: "Source",
+    options: TrainingOptions,
+    own: dict[str, Any],
+    init: TaskModel | None = None,
 ) -> dict[str, Any]:
     """All that decides a run's result, as JSON values. Tables count by content, not by name."""
     tables = {"data": data, "validation": own.get("validation")}
     digests = {name: _digest(table) for name, table in tables.items() if table is not None}
+    digests |= {} if init is None else {"init": warm_start.digest_of(init)}
     # As the command line spells them, so that a run begun there resumes in Python.
     spelled = {
         name: ",".join(np.ravel(value).astype(str))
@@ -143,14 +158,19 @@ def task_class(task: str) -> "type[Task[Any]]":
 
 
 def prepare(
-    task: str, data: "Source", options: TrainingOptions, own: dict[str, Any]
+    task: str,
+    data: "Source",
+    options: TrainingOptions,
+    own: dict[str, Any],
+    init: TaskModel | None = None,
 ) -> "Task[Any]":
     kind = task_class(task)
     own = dict(own)
     reading = {name: own.pop(name, None) for name in READING_OPTIONS}
     if "validation" in own:
         own["validation"] = with_reading(own["validation"], **reading | {"sheet": None})
-    return kind(with_reading(data, **reading), options, kind.own_options(**own))
+    start = [] if init is None else [init]
+    return kind(with_reading(data, **reading), options, kind.own_options(**own), *start)
 
 
 def own_defaults(task: str) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypedDict
 
+from twogate.core.layers import cell_of
+from twogate.data.messages import flag, note
 from twogate.data.reading import recording
 from twogate.data.tables import Source
 from twogate.tasks.base import Scores, TaskModel
@@ -16,7 +18,7 @@ from twogate.tasks.precision import keep_record
 from twogate.training.callbacks import Callback
 from twogate.training.job import Job
 from twogate.training.loop import Objective, Validation, count_parameters, fit
-from twogate.training.options import TrainingOptions
+from twogate.training.options import CELLS, TrainingOptions
 from twogate.training.recipe import Recipe
 from twogate.training.run import NetworkT, Run
 
@@ -48,14 +50,27 @@ class Task(ABC, Generic[NetworkT]):
     recipe: ClassVar[Recipe] = Recipe()
     options: TrainingOptions  # as given, or fitted to the data
     patience: float = math.inf  # epochs without a lower validation error, until training stops
+    init: Any = None  # the model that it goes on from
 
     @abstractmethod
-    def __init__(self, data: Source, options: TrainingOptions, own: Any) -> None:
-        """Prepare: read and split the data, and fit the preprocessing."""
+    def __init__(self, data: Source, options: TrainingOptions, own: Any, init: Any = None) -> None:
+        """Prepare: read and split the data, and fit the preprocessing or take that of `init`."""
+
+    @classmethod
+    def fixed_by(cls, init: Any) -> dict[str, Any]:
+        """The options that going on from this model settles. Other values are refused."""
+        layers = next(iter(init._to_stored().chains.values())).layers
+        cells = [name for name, cell in CELLS.items() if cell == cell_of(layers[0])]
+        sizes = {"hidden": layers[0].hidden_size, "layers": sum(x.num_layers for x in layers)}
+        return sizes | ({"cell": cells[0]} if cells else {})
 
     @abstractmethod
     def build(self, options: TrainingOptions) -> NetworkT:
         """Draw an untrained network. A race asks for several sizes, so this changes nothing."""
+
+    def build_from(self, init: Any, options: TrainingOptions) -> NetworkT:
+        """The network with this model's weights: the reverse of `finish`."""
+        raise NotImplementedError
 
     @abstractmethod
     def loss(self) -> Objective:
@@ -100,7 +115,7 @@ class Task(ABC, Generic[NetworkT]):
         callbacks: Sequence[Callback] = (),
     ) -> Run[NetworkT]:
         """Build a network, and train it on the loss."""
-        network = self.build(options)
+        network = self.build(options) if self.init is None else self.build_from(self.init, options)
         return fit(network, self.loss(), options, job, validation, self.recipe, phase, callbacks)
 
 
@@ -113,6 +128,13 @@ def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -
     network = run.best
     task.calibrate(network, job)
     scores, metrics = task.score(network), task.metrics(network)
+    if task.init is not None and not run.best_epoch:
+        refit = False
+        note(
+            f"No epoch did better on the validation data than the model of {flag('init')}, so its "
+            f"weights are kept. If it has learned from those data, give others as "
+            f"{flag('validation')}; otherwise try a lower {flag('lr')} or more {flag('epochs')}."
+        )
     if refit_epochs := task.prepare_refit(run) if refit else 0:
         network = task.fit(replace(task.options, epochs=refit_epochs), job, None, "Refitting").best
     model = task.finish(network)
@@ -127,6 +149,8 @@ def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -
         parameters=count_parameters(network),
         seconds=round(time.perf_counter() - started, 1),
     )
+    if task.init is not None:
+        model.report["initial_error"] = run.history.errors[0]
     model.report.update({**metrics, **report, **model.report})
     return model
 

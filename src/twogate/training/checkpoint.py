@@ -62,6 +62,8 @@ class Checkpoint:
                 continue
             if name in ("data", "validation"):
                 change = f"other {'training' if name == 'data' else 'validation'} data"
+            elif name == "init":
+                change = f"another {flag(name)}" if then else f"no {flag(name)}"
             else:
                 option = "the task" if name == "task" else flag(name)
                 change = f"{option} {_shown(then)}, and this run has {_shown(now)}"

@@ -36,6 +36,9 @@ def _shared_options(task: str) -> Callable[..., None]:
         dropout: Dropout = usual.dropout,
         seed: Annotated[int, option("N", "The same seed repeats a run.")] = usual.seed,
         device: Device = usual.device,
+        init: Annotated[
+            Path | None, option("MODEL", "Go on from this model, with its sizes and preprocessing.")
+        ] = None,
         resume: Annotated[
             bool, typer.Option("--resume", help="Go on from the checkpoint beside MODEL.")
         ] = False,
@@ -62,6 +65,9 @@ def _train(task: str, options: dict[str, Any]) -> None:
         print_json(report)
     elif speaks:
         module_of(task).print_training(report)
+        if (before := report.get("initial_error")) is not None:
+            metric, now = (report["standing"][name] for name in ("metric", "validation"))
+            results.print(f"Validation {metric}: {before:.4g} at the start, and now {now:.4g}.")
         results.print(f"Saved {options['output']}.")
 
 

@@ -7,6 +7,7 @@
 import importlib
 import inspect
 from collections.abc import Callable
+from dataclasses import fields
 from types import ModuleType
 from typing import Any
 
@@ -14,6 +15,7 @@ import typer
 
 from twogate.cli import table_options
 from twogate.tasks import TASKS
+from twogate.training.options import TrainingOptions
 
 
 def module_of(task: str) -> ModuleType:
@@ -36,15 +38,27 @@ def add_task_commands(
 def command_with(
     name: str, options: list[Callable[..., None]], action: Callable[[str, dict[str, Any]], None]
 ) -> Callable[..., None]:
-    """A command that takes the arguments of all of `options`, and hands them to `action`."""
+    """A command that takes the arguments of all of `options`, and hands them to `action`.
+
+    A task's option that was not typed is None, since its default may depend on the data or a model.
+    """
+    of_task = {field.name for field in fields(TrainingOptions)} if name in TASKS else set()
+    if name in TASKS:
+        of_task |= inspect.signature(module_of(name).options).parameters.keys()
     parameters = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
         for source in options
         for parameter in inspect.signature(source).parameters.values()
+        if parameter.annotation is not typer.Context
     ]
 
-    def command(**values: Any) -> None:
-        action(name, values)
+    parameters.append(inspect.Parameter("typed", parameters[0].kind, annotation=typer.Context))
+
+    def command(typed: typer.Context, **values: Any) -> None:
+        sources = {key: typed.get_parameter_source(key) for key in of_task & values.keys()}
+        action(
+            name, values | {key: None for key, s in sources.items() if s and s.name == "DEFAULT"}
+        )
 
     # Typer reads a command's options from these two.
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -50,28 +50,35 @@ class Packing(NamedTuple):
         return cls(order, (first[order] + time)[real], torch.from_numpy(real.sum(axis=1)))
 
 
+def draw(encoding: Encoding, tags: int, options: TrainingOptions) -> Chains:
+    """Untrained chains, which hold every tag equally likely."""
+    rng, single = np.random.default_rng(options.seed), replace(options, layers=1)
+    small = replace(single, hidden=min(options.hidden, _SPELLING_UNITS))
+    spelling = small.new_layer(_CHARACTER_WIDTH, rng, bidirectional=True)
+    widths = [_WORD_WIDTH + spelling.output_size] + [2 * options.hidden] * options.layers
+    stack = [single.new_layer(width, rng, bidirectional=True) for width in widths[:-1]]
+
+    def table(rows: int, width: int, spread: float) -> Embedding:
+        return Embedding(spread * rng.standard_normal((rows, width), np.float32))
+
+    characters = table(len(encoding.characters), _CHARACTER_WIDTH, 1.0)
+    features = table(len(encoding.features), _WORD_WIDTH, _GAIN * _WORD_SPREAD)
+    head = Dense(np.zeros((tags, widths[-1]), np.float32), np.zeros(tags, np.float32))
+    return Chains(
+        Chain([*stack, head, Activation("log_softmax")]),
+        Chain([characters, spelling], last_step=True),
+        Chain([features, Pool("mean")]),
+    )
+
+
 class TaggerNetwork(nn.Module):
-    """Untrained, it holds every tag equally likely."""
-
-    def __init__(self, encoding: Encoding, tags: int, options: TrainingOptions) -> None:
+    def __init__(self, chains: Chains, options: TrainingOptions) -> None:
         super().__init__()
-        rng, dropout = np.random.default_rng(options.seed), options.dropout
-        single = replace(options, layers=1)
-        small = replace(single, hidden=min(options.hidden, _SPELLING_UNITS))
-        spelling = small.new_layer(_CHARACTER_WIDTH, rng, bidirectional=True)
-        widths = [_WORD_WIDTH + spelling.output_size] + [2 * options.hidden] * options.layers
-        stack = [single.new_layer(width, rng, bidirectional=True) for width in widths[:-1]]
-
-        def table(rows: int, width: int, spread: float) -> Embedding:
-            return Embedding(spread * rng.standard_normal((rows, width), np.float32))
-
-        characters = table(len(encoding.characters), _CHARACTER_WIDTH, 1.0)
-        features = table(len(encoding.features), _WORD_WIDTH, _WORD_SPREAD)
-        head = Dense(np.zeros((tags, widths[-1]), np.float32), np.zeros(tags, np.float32))
-        self.spelling = TrainableChain(Chain([characters, spelling], last_step=True))
-        self.word = TrainableChain(Chain([features, Pool("mean")]))
-        of_state = options.recurrent_dropout / 2
-        self.sentence = TrainableChain(Chain([*stack, head]), dropout, of_state, _fast_dropout)
+        (*stack, head, _), (features, pool) = chains.sentence.stages, chains.word.stages
+        self.spelling = TrainableChain(chains.spelling)
+        self.word = TrainableChain(Chain([Embedding(next(features.arrays()) / _GAIN), pool]))
+        rates = options.dropout, options.recurrent_dropout / 2
+        self.sentence = TrainableChain(Chain([*stack, head]), *rates, _fast_dropout)
         self.saved_as = {
             "spelling.0.weight": "characters",
             "word.0.weight": "features",

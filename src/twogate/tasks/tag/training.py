@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -15,7 +15,7 @@ from twogate.errors import InputError
 from twogate.tasks import lifecycle
 from twogate.tasks.base import Scores
 from twogate.tasks.tag.model import Settings, Tagger, metrics_of
-from twogate.tasks.tag.network import TaggerNetwork, Tagging
+from twogate.tasks.tag.network import TaggerNetwork, Tagging, draw
 from twogate.tasks.tag.reading import Columns
 from twogate.training.options import TrainingOptions
 from twogate.training.recipe import Recipe
@@ -48,25 +48,37 @@ class Task(lifecycle.Task[TaggerNetwork]):
     own_options = Options
     recipe = Recipe(weight_decay=0.15, betas=(0.9, 0.98), warmup=0.03, decay=0.8)
 
-    def __init__(self, data: Source, options: TrainingOptions, own: Options) -> None:
-        columns = Columns(
-            *("" if name is None else str(name) for name in (own.word, own.tag, own.sentence))
-        )
-        everything = _learnable(columns.for_training(data))
+    def __init__(
+        self, data: Source, options: TrainingOptions, own: Options, init: Tagger | None = None
+    ) -> None:
+        named = ["" if name is None else str(name) for name in (own.word, own.tag, own.sentence)]
+        columns = Columns(*named)
+        if init and not any(named):
+            columns = init._settings.columns
+            sentences = columns.for_scoring(data)
+        else:
+            sentences = columns.for_training(data)
+        everything = _learnable(sentences, init.tags if init else [])
         if own.validation is None:
             training, held_out = _split(everything, options.seed)
         else:
             training, held_out = everything, columns.for_scoring(own.validation)
-        settings = Settings.fit(columns, training)
+        settings = (
+            replace(init._settings, columns=columns) if init else Settings.fit(columns, training)
+        )
         if own.validation is not None:
             settings.check_tags(held_out)
 
-        self.options, self.settings = options, settings
+        self.options, self.settings, self.init = options, settings, init
         self.everything, self.training, self.held_out = everything, training, held_out
         self._encoded_held_out = settings.encoding.encode(held_out.cut_to(_LONGEST))
 
     def build(self, options: TrainingOptions) -> TaggerNetwork:
-        return TaggerNetwork(self.settings.encoding, len(self.settings.lexicon.tags), options)
+        chains = draw(self.settings.encoding, len(self.settings.lexicon.tags), options)
+        return TaggerNetwork(chains, options)
+
+    def build_from(self, init: Tagger, options: TrainingOptions) -> TaggerNetwork:
+        return TaggerNetwork(init._chains, options)
 
     def loss(self) -> Tagging:
         tags = self.settings.lexicon.indices(self.training.tags)
@@ -99,7 +111,8 @@ class Task(lifecycle.Task[TaggerNetwork]):
         if not lifecycle.worth_refitting(len(self.training), len(self.everything)):
             return 0
         self.training = self.everything
-        self.settings = Settings.fit(self.settings.columns, self.everything)
+        if self.init is None:
+            self.settings = Settings.fit(self.settings.columns, self.everything)
         return run.epochs
 
     def finish(self, network: TaggerNetwork) -> Tagger:
@@ -111,11 +124,16 @@ class Task(lifecycle.Task[TaggerNetwork]):
         return metrics_of(model._chains, self.settings, sample)
 
 
-def _learnable(sentences: Sentences) -> Sentences:
-    """Those that have a tag, in pieces of a bounded length."""
+def _learnable(sentences: Sentences, known: list[str]) -> Sentences:
+    """Those that have a tag, in pieces of a bounded length. No tag may be new to `known` ones."""
     tags = sorted(set(sentences.tags) - {""})
+    if known and (new := sorted(set(tags) - set(known))):
+        raise InputError(
+            f"{sentences.name} has the tags {quoted(new)}, and the model of {flag('init')} can "
+            f"give only {quoted(known)}. Spell them as it does, or train a new model."
+        )
     swapped = len(tags) > max(100, 3 * len(set(sentences.words)))
-    if len(tags) < 2 or len(tags) > _MOST_TAGS or swapped:
+    if len(tags) < (1 if known else 2) or len(tags) > _MOST_TAGS or swapped:
         raise InputError(
             f"{sentences.name} has {len(tags):,} different tags ({quoted(tags)}). Expected from 2 "
             f"to {_MOST_TAGS:,}, and fewer than there are words. Name their column with "

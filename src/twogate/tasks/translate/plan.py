@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import cast, get_args
 
 import numpy as np
 
-from twogate.data.messages import flag
-from twogate.data.tables import Source
+from twogate.data.messages import flag, quoted
+from twogate.data.tables import Source, Table
 from twogate.data.text.pair_lines import GAP, WIDE_GAP
 from twogate.data.text.pairs import Pairs, read_pairs
 from twogate.errors import InputError
@@ -55,23 +55,29 @@ class Plan:
         return replace(options, batch_size=min(options.batch_size, size))
 
 
-def make_plan(data: Source, own: Options, seed: int) -> Plan:
-    pairs, validation = read_pairs(data, own.source, own.target), own.validation
+def make_plan(data: Source, own: Options, seed: int, kept: Settings | None = None) -> Plan:
+    """`kept` are the settings of a model to go on from."""
+    usual = kept.layout if kept and not (own.source or own.target) else None
+    pairs = read_pairs(data, own.source, own.target, usual=usual)
+    validation = own.validation
     phonemes = "tokens" if pairs.layout.separator in (GAP, WIDE_GAP) else None
     source_unit = _unit("source", own.source_unit, pairs.sources)
     target_unit = _unit("target", own.target_unit or phonemes, pairs.targets)
     training, notes = _fitting(pairs, source_unit, target_unit), pairs.table.notes
+    training = _writable(training, kept.target, pairs.table) if kept else training
     if validation is None:
         training, held_out = _split(training, pairs.table.name, seed)
     sources, targets = flattened(training)
-    source = Symbols.of_texts(sources, source_unit, rare_as_unknown=True)
-    target = Symbols.of_texts(targets, target_unit)
+    source = kept.source if kept else Symbols.of_texts(sources, source_unit, rare_as_unknown=True)
+    target = kept.target if kept else Symbols.of_texts(targets, target_unit)
     pairs.table.log_notes()
     if validation is not None:
         other = read_pairs(validation, usual=pairs.layout)
         other.table.log_notes()
         held_out, notes = references_of(other, source), notes + other.table.notes
     reach = LengthLimits.of_lengths(source.lengths(sources), target.lengths(targets))
+    if kept:
+        reach = LengthLimits(*map(max, astuple(reach), astuple(kept.reach)))
     settings = Settings(source, target, reach, own.attention, pairs.layout)
     return Plan(settings, training, held_out, notes)
 
@@ -107,6 +113,29 @@ def _fitting(pairs: Pairs, source_unit: Unit, target_unit: Unit) -> References:
         pairs.table.note(f"Left out {too_long:,} of the pairs, which have {limit} on one side.")
     sources, targets = ([texts[row] for row in kept] for texts in (pairs.sources, pairs.targets))
     return references_of(replace(pairs, sources=sources, targets=targets))
+
+
+def _writable(references: References, target: Symbols, table: Table) -> References:
+    """The pairs whose targets have only symbols that a trained model can write."""
+
+    def unknown(text: str) -> list[str]:
+        return [symbol for symbol in target.split(text) if symbol not in target.vocabulary]
+
+    targets = flattened(references)[1]
+    strange = {text: symbols for text in targets if (symbols := unknown(text))}
+    if not strange:
+        return references
+    count = sum(text in strange for text in targets)
+    names = list(dict.fromkeys(symbol for symbols in strange.values() for symbol in symbols))
+    reason = f"{target.unit} that the model of {flag('init')} cannot write, such as {quoted(names)}"
+    if 2 * count > len(targets):
+        raise InputError(
+            f"Most targets in {table.name} have {reason}. Spell them as it does, or train a new "
+            "model."
+        )
+    table.note(f"Left out {count:,} of the pairs, whose targets have {reason}.")
+    left = {source: [t for t in own if t not in strange] for source, own in references.items()}
+    return {source: own for source, own in left.items() if own}
 
 
 def _split(references: References, name: str, seed: int) -> tuple[References, References]:

@@ -59,16 +59,28 @@ class Task(lifecycle.Task[TrainableEncoderDecoder]):
     own_options = Options
     recipe = Recipe(warmup=0.03, decay=0.8, optimiser=_optimiser)
 
-    def __init__(self, data: Source, options: TrainingOptions, own: Options) -> None:
-        plan = make_plan(data, own, options.seed)
+    def __init__(
+        self, data: Source, options: TrainingOptions, own: Options, init: Translator | None = None
+    ) -> None:
+        plan = make_plan(data, own, options.seed, init._settings if init else None)
+        self.init = init
         self.plan, self.settings, self.options = plan, plan.settings, plan.scaled(options)
         self.scored = _sample(plan.validation, _MOST_SCORED)
         self._few = self._objective({s: own[:1] for s, own in _sample(self.scored, 32).items()})
+
+    @classmethod
+    def fixed_by(cls, init: Translator) -> dict[str, Any]:
+        settings = init._settings
+        units = {"source_unit": settings.source.unit, "target_unit": settings.target.unit}
+        return super().fixed_by(init) | units | {"attention": settings.attention}
 
     def build(self, options: TrainingOptions) -> TrainableEncoderDecoder:
         sizes = len(self.settings.source.vocabulary), len(self.settings.target.vocabulary)
         network = EncoderDecoder.draw(*sizes, options, self.settings.attention)
         return TrainableEncoderDecoder(network, options.dropout)
+
+    def build_from(self, init: Translator, options: TrainingOptions) -> TrainableEncoderDecoder:
+        return TrainableEncoderDecoder(init._network, options.dropout)
 
     def loss(self) -> TeacherForcing:
         return self._objective(self.plan.training)

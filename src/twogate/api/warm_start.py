@@ -1,0 +1,59 @@
+"""Going on from a trained model: which models qualify, and the options that one settles."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from twogate.api.models import load
+from twogate.core.precision import narrowed, precision_of
+from twogate.data.messages import flag, note
+from twogate.errors import InputError
+from twogate.formats.safetensors.model_file import to_bytes
+from twogate.tasks.base import TaskModel
+
+# A rate that suits random weights would undo much of what trained ones hold.
+RATE_SHARE = 0.3
+
+
+def starting_model(task: str, init: object) -> TaskModel:
+    """The model that `init` is or names, in full precision."""
+    is_path = isinstance(init, str | os.PathLike)
+    model = load(str(init)) if is_path else init
+    name = f"{flag('init')} {init}" if is_path else flag("init")
+    if not isinstance(model, TaskModel):
+        raise InputError(
+            f"{name} is a {type(model).__name__}, which has no preprocessing to keep. Give a model "
+            f"that `twogate train {task}` made, or its path."
+        )
+    if model.task != task:
+        raise InputError(
+            f"{name} is a {model.task} model, and this run trains {task}. Give a {task} model, or "
+            f"leave out {flag('init')}."
+        )
+    if precision := next(filter(None, map(precision_of, model._to_stored().chains.values())), None):
+        note(f"{name} is quantized to {precision}; training goes on in float32.")
+        return model._with_each_chain(partial(narrowed, precision=None))
+    return model
+
+
+def settled(given: Mapping[str, Any], fixed: Mapping[str, Any], lr: float) -> dict[str, Any]:
+    """The options given, with those that the model has `fixed`, and a share of the usual `lr`."""
+    chosen = {name: value for name, value in given.items() if value is not None}
+    for name, value in fixed.items():
+        if name in chosen and chosen[name] != value:
+            raise InputError(
+                f"The model of {flag('init')} has {flag(name)} {value}, which it keeps; got "
+                f"{chosen[name]}. Leave out {flag(name)}, or leave out {flag('init')} to train a "
+                "new model."
+            )
+    return {**given, **fixed} | {"lr": chosen.get("lr", RATE_SHARE * lr)}
+
+
+def digest_of(model: TaskModel) -> str:
+    """Of its weights and preprocessing, whether it came from a file or from memory."""
+    stored = model._to_stored()
+    content = to_bytes(replace(stored, settings=stored.settings | {"report": {}}))
+    return hashlib.sha256(content).hexdigest()
