@@ -13,6 +13,7 @@ from twogate.api.subjects import subject_of
 from twogate.core import arrays
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
+from twogate.core.exclusive import STEPPING, Exclusive, exclusive, in_use
 from twogate.core.notes import say
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError, InputError
@@ -191,7 +192,13 @@ class _CompiledGraphStream(GraphStream):
         super().__init__(graph, program)
 
     def step(self, *inputs: ArrayLike) -> Any:
-        y = self._step(inputs)
+        if self._user is not None:  # `exclusive`, without the cost of a call
+            raise in_use()
+        self._user = STEPPING
+        try:
+            y = self._step(inputs)
+        finally:
+            self._user = None
         return super().step(*inputs) if y is None else y
 
     def _advance_many(self, inputs: Sequence[Array], count: int) -> list[Array]:
@@ -258,7 +265,7 @@ class _CompiledLayer(_CompiledSteps):
         return stream.process(x), stream.state
 
 
-class _CompiledStream:
+class _CompiledStream(Exclusive):
     """One stream of a chain or a layer. The engine's stream checks arguments and names states."""
 
     def __init__(self, model: _CompiledSteps) -> None:
@@ -274,13 +281,20 @@ class _CompiledStream:
 
     def step(self, x: ArrayLike) -> Array:
         """Advance by one step, and return its output."""
-        y: Array | None = self._step((x,))
+        if self._user is not None:  # `exclusive`, without the cost of a call
+            raise in_use()
+        self._user = STEPPING
+        try:
+            y: Array | None = self._step((x,))
+        finally:
+            self._user = None
         if y is not None:
             return y
         if (array := arrays.numbers(x, "x")).shape != self._port.shape:
             return np.asarray(self._on_engine(lambda: self._engine.step(x)))
         return self.process(array[None])[0, ...]
 
+    @exclusive
     def process(self, chunk: ArrayLike, mask: ArrayLike | None = None) -> Array:
         """Advance by many steps, and return the output at each."""
         array = arrays.numbers(chunk, "chunk")
@@ -289,6 +303,7 @@ class _CompiledStream:
         array = array if self._port.allowed else arrays.floats(array, "chunk", np.float32)
         return self._instance.run([array], len(array))[0]
 
+    @exclusive
     def _on_engine(self, action: Callable[[], Any]) -> Any:
         lowered, views, own = self._model._subject.lowered, self._instance.states, self._arrays
         lowered.into_stream(views, own)
@@ -309,6 +324,7 @@ class _CompiledStream:
     def state(self, state: Any) -> None:
         self._on_engine(lambda: setattr(self._engine, "state", state))
 
+    @exclusive
     def reset(self, rows: ArrayLike | None = None) -> None:
         """Return to the start."""
         self._engine.reset(rows)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from twogate.core import arrays
 from twogate.core.arrays import Array
 from twogate.core.branches import Sum
+from twogate.core.exclusive import Exclusive, exclusive
 from twogate.core.mask_stages import Hold, Masking, Unmask
 from twogate.core.stages import Signal, SignalShape, Stage
 from twogate.core.stream import chosen_rows
@@ -41,7 +42,7 @@ class _Chain(Protocol):
     def __call__(self, x: Array) -> Array: ...
 
 
-class ChainStream:
+class ChainStream(Exclusive):
     """Carries a chain's state between calls.
 
     Every step has an output. Where the chain gives one result for a whole sequence, it is the
@@ -135,6 +136,7 @@ class ChainStream:
         y = self._advance(array, real)
         return y if self._batch else y[0]
 
+    @exclusive
     def _advance(self, x: Array, real: Array | None) -> Array:
         chain = self._chain
         if not x.shape[1]:
@@ -149,6 +151,7 @@ class ChainStream:
         return {name: (a if self._batch else a[0, ...]).copy() for name, a in self._arrays.items()}
 
     @state.setter
+    @exclusive
     def state(self, state: Mapping[str, ArrayLike]) -> None:
         if not isinstance(state, Mapping):
             raise InputError(
@@ -165,6 +168,7 @@ class ChainStream:
         for name, array in self._arrays.items():
             array[...] = given[name]
 
+    @exclusive
     def reset(self, rows: ArrayLike | None = None) -> None:
         """Return to the start: in every row of a batch, or in `rows` (numbers or flags)."""
         index = chosen_rows(rows, self._batch)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from twogate import _native
 from twogate.core import arrays, engine
 from twogate.core.arrays import Array
+from twogate.core.exclusive import STEPPING, Exclusive, exclusive, in_use
 from twogate.core.state import State, StateLike, StateShape
 from twogate.errors import InputError
 
@@ -38,7 +39,7 @@ def chosen_rows(rows: ArrayLike | None, batch: int | None) -> Array | slice:
     return array.astype(np.intp).reshape(-1)
 
 
-class LayerStream:
+class LayerStream(Exclusive):
     """Carries a layer's state between calls.
 
     Streams are independent, and so is one made by `copy.copy`, `copy.deepcopy` or pickle.
@@ -55,17 +56,24 @@ class LayerStream:
 
     def step(self, x: ArrayLike) -> Array:
         """Advance by one step `x` (features,), or (batch, features), and return its output."""
-        y = self._step(x, self._threads)
-        if y is None:
-            array = arrays.floats(x, "x", self._shape.dtype)
-            y = self._step(array, self._threads)
+        if self._user is not None:  # `exclusive`, without the cost of a call
+            raise in_use()
+        self._user = STEPPING
+        try:
+            y = self._step(x, self._threads)
             if y is None:
-                raise InputError(
-                    f"A step must have shape {(*self._batch_axis, self._layer.input_size)}, "
-                    f"got {array.shape}. For several steps, use process()."
-                )
+                array = arrays.floats(x, "x", self._shape.dtype)
+                y = self._step(array, self._threads)
+        finally:
+            self._user = None
+        if y is None:
+            raise InputError(
+                f"A step must have shape {(*self._batch_axis, self._layer.input_size)}, "
+                f"got {array.shape}. For several steps, use process()."
+            )
         return y
 
+    @exclusive
     def process(self, chunk: ArrayLike, mask: ArrayLike | None = None) -> Array:
         """Advance by `chunk` (time, features), or (batch, time, features); return its outputs.
 
@@ -87,10 +95,12 @@ class LayerStream:
         return self._shape.public([part.copy() for part in self._state])
 
     @state.setter
+    @exclusive
     def state(self, state: StateLike) -> None:
         for part, new in zip(self._state, self._shape.copy_of(state, "state"), strict=True):
             part[...] = new
 
+    @exclusive
     def reset(self, rows: ArrayLike | None = None) -> None:
         """Return to the zero state: in every row of a batch, or in `rows` (numbers or flags)."""
         index = chosen_rows(rows, self._batch)

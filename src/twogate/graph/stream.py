@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from twogate.core.arrays import Array
+from twogate.core.exclusive import Exclusive, exclusive
 from twogate.errors import InputError
 from twogate.graph.program import Program
 from twogate.graph.sizes import converted, listed, spelled
@@ -28,7 +29,7 @@ def check_count(what: str, shapes: Mapping[str, Any], given: Sequence[object], h
         )
 
 
-class GraphStream:
+class GraphStream(Exclusive):
     """Carries a graph's states between steps.
 
     Streams are independent, and so is one made by `copy` or pickle.
@@ -42,10 +43,12 @@ class GraphStream:
         self._states = {name: program.inputs[name] for name in program.states}
         self.reset()
 
+    @exclusive
     def step(self, *inputs: ArrayLike) -> Any:
         """Advance by one step's inputs, without the states; return the output, or a tuple."""
         return results(self._advance(self._checked(inputs)))
 
+    @exclusive
     def process(self, *inputs: ArrayLike) -> Any:
         """Advance by many steps, which lie along a new first axis of the inputs and outputs.
 
@@ -112,6 +115,7 @@ class GraphStream:
         return self._read_state()
 
     @state.setter
+    @exclusive
     def state(self, state: Mapping[str, ArrayLike]) -> None:
         self._write_state(self._checked_state(state))
 
@@ -128,6 +132,7 @@ class GraphStream:
             raise InputError(f"{expected}; got {shapes}. {advice}")
         return arrays
 
+    @exclusive
     def reset(self) -> None:
         """Return every state to zero."""
         self._write_state({name: np.zeros(x.shape, x.dtype) for name, x in self._states.items()})
