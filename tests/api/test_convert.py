@@ -131,7 +131,7 @@ def test_mistakes_are_one_message(cli, saved, tmp_path):
     one_message(cli("convert", source, tmp_path / "out.pt"), "reset", ".onnx", ".keras")
     one_message(cli("convert", source, tmp_path / "out.onnx", "--int8"), "int8", ".c")
     one_message(cli("convert", source, tmp_path / "absent" / "out.onnx"), "Cannot write")
-    one_message(cli("convert", source, source), "the source itself")
+    one_message(cli("convert", source, source), "would replace the input")
     one_message(cli("show", source, "--activation", "relu"), "records activation='tanh'")
     one_message(cli("show", source, "--activation", "gelu"), "must be one of")
     one_message(cli("show", source, "--rename", "x"), "OLD=NEW")

@@ -58,7 +58,7 @@ def test_predict_gives_csv_json_files_and_a_plot(cli, folder, tmp_path):
     assert cli(*arguments, "-o", tmp_path / "out.csv", "--plot", tmp_path / "p.png").stdout == ""
     assert (tmp_path / "out.csv").read_text() == printed
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
-    assert "overwrite the data" in cli(*arguments, "-o", folder / "sales.csv").stderr
+    assert "would replace the input" in cli(*arguments, "-o", folder / "sales.csv").stderr
     assert "must end in .png" in cli(*arguments, "--plot", tmp_path / "p.doc").stderr
 
 

@@ -193,7 +193,7 @@ def test_an_unwritable_path_is_found_before_training(train, option, cli):
 
 
 def test_the_log_cannot_replace_the_data(train):
-    with pytest.raises(InputError, match="also another file"):
+    with pytest.raises(InputError, match="would replace the input"):
         train(log=train.data)
 
 

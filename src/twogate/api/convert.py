@@ -2,10 +2,9 @@
 
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from twogate._files import StrPath
+from twogate._files import StrPath, check_outputs
 from twogate.api import models
 from twogate.api.quantize import checked_precision, precision_of, quantized
 from twogate.api.rounding_cost import sample_and_data
@@ -48,8 +47,7 @@ def convert(
         if layer is None and isinstance(contents.model, model_file.StoredTask):
             options["shapes"], shapes = shapes, None
         model = models.loaded(source, contents, layer, shapes, constants, states)
-        if Path(destination).exists() and Path(destination).samefile(source):
-            raise InputError(f"{destination} is the source itself. Choose another name.")
+        check_outputs([destination], [source, *options.values()])
         if quantize is None:
             return Noted(models.save(model, destination, check=check, **options), notes)
         given = (options.pop(name, None) for name in ("sample", "data"))

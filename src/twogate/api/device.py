@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from twogate._files import StrPath, atomic_path, check_writable
+from twogate._files import StrPath, atomic_path, check_companion, check_outputs
 from twogate.api.int8_cost import int8_cost
 from twogate.api.subjects import subject_of
 from twogate.core.chain import Chain
@@ -60,8 +60,8 @@ def export_c(
     subject, notes = subject_of(model, shapes, int8)
     given = None if sample is None else trials.load_sample(sample)
     inputs = None if given is None else subject.sample(given)
-    for each in paths:
-        check_writable(each)
+    check_outputs(paths, [sample, data])
+    check_companion(paths[1], rb"\A/\* Written by twogate")
 
     start = checking.settled_state(subject) if settle else None
     labels = (task.input_names, task.output_names) if task else ()

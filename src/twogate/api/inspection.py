@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from twogate._files import StrPath, check_writable
+from twogate._files import StrPath, check_outputs, is_stream
 from twogate.api.models import check_layers, loaded, not_whole, read_contents
 from twogate.api.whole import Constants, Shapes, States, graph_of
 from twogate.core.arrays import numbers, positive
@@ -74,7 +74,7 @@ def inspect(
     of an excerpt that starts at `detail`. The other options are those of `load` and `predict`.
     """
     if output is not None:
-        _check_output(output)
+        _check_output(output, [model, data, marks])
     most = None if examples is None else positive(examples, "examples")
     detail = positive(detail, "detail", least=0)
     if isinstance(marks, os.PathLike) or (
@@ -287,10 +287,10 @@ def _refuse(purpose: str, **options: object) -> None:
         raise InputError(f"{given[0]} is for {purpose}. Leave it out.")
 
 
-def _check_output(path: StrPath) -> None:
-    if Path(path).suffix.lower() not in (".html", ".htm"):
+def _check_output(path: StrPath, read: list[object]) -> None:
+    if Path(path).suffix.lower() not in (".html", ".htm") and not is_stream(path):
         raise InputError(f"The report's file name must end in .html; got {path}.")
-    check_writable(path)
+    check_outputs([path], read)
 
 
 def _title(model: object, data: Any, layer: str | None) -> str:

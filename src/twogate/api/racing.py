@@ -2,14 +2,23 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from twogate._extras import require
-from twogate._files import StrPath, check_writable, write_bytes, writing
+from twogate._files import (
+    StrPath,
+    check_companion,
+    check_outputs,
+    folder_for_outputs,
+    is_stream,
+    reserved,
+    write_bytes,
+)
 from twogate.api.training import identity_of, prepare, split_options
 from twogate.core.engine import num_threads
 from twogate.data.messages import flag
@@ -75,27 +84,22 @@ def race(
     sized = cell_specs.resolve(specs, shared, benchmark.parameters)
     _check_size(chosen.settings.get("length", 0), max(sized, key=lambda cell: cell.hidden))
     runs = [replace(cell, seed=int(shared.seed) + n) for n in range(seeds) for cell in sized]
-    results = runner.run(
-        benchmark,
-        runs,
-        folder=None if output is None else _folder_for_runs(Path(output)),
-        fresh=fresh,
-        jobs=jobs or (num_threads() if on_cpu else 1),
-        shown=progress,
-    )
-    report = {"problem": problem if isinstance(problem, str) else "own batches"}
-    report |= {"settings": json.loads(json.dumps(chosen.settings, default=float))} | summarise(
-        runs,
-        results,
-        goal=benchmark.goal,
-        threshold=threshold if benchmark.goal is None else None,
-        equal_budgets=not given.get("stop_early"),
-    )
-    if output is not None:
-        from twogate.lab.race.plot import draw
+    with _folder_for_runs(output, [data, *options.values()]) as folder:
+        jobs = jobs or (num_threads() if on_cpu else 1)
+        results = runner.run(benchmark, runs, folder=folder, fresh=fresh, jobs=jobs, shown=progress)
+        report = {"problem": problem if isinstance(problem, str) else "own batches"}
+        report |= {"settings": json.loads(json.dumps(chosen.settings, default=float))} | summarise(
+            runs,
+            results,
+            goal=benchmark.goal,
+            threshold=threshold if benchmark.goal is None else None,
+            equal_budgets=not given.get("stop_early"),
+        )
+        if output is not None:
+            from twogate.lab.race.plot import draw
 
-        write_bytes(Path(output, REPORT), json.dumps(report).encode())
-        draw(report, Path(output, PLOT))
+            write_bytes(Path(output, REPORT), json.dumps(report).encode())
+            draw(report, Path(output, PLOT))
     return report
 
 
@@ -126,7 +130,7 @@ def _on_task(task: str, data: "Source | None", given: Json) -> _Race:
         raise InputError(f"A race on {task} needs a file or dataframe, after the task's name.")
     options, own = split_options(task, given)
     for table in (data, own.get("validation")):
-        if isinstance(table, str | os.PathLike) and Path(table).is_fifo():
+        if isinstance(table, str | os.PathLike) and is_stream(table) and Path(table).is_fifo():
             raise InputError(f"Every run reads {table} again, so it cannot be a pipe. Save it.")
     benchmark = TaskBenchmark(
         partial(prepare, task, data, own=own), partial(identity_of, task, data, own=own)
@@ -188,10 +192,15 @@ def _check_size(length: int, widest: TrainingOptions) -> None:
         )
 
 
-def _folder_for_runs(output: Path) -> Path:
-    runs = output / "runs"
-    with writing(output):
-        runs.mkdir(parents=True, exist_ok=True)
-    for path in (output / REPORT, output / PLOT, runs / REPORT):
-        check_writable(path)
-    return runs
+@contextmanager
+def _folder_for_runs(output: StrPath | None, read: list[object]) -> Iterator[Path | None]:
+    if output is None:
+        yield None
+        return
+    runs, report, plot = (Path(output, name) for name in ("runs", REPORT, PLOT))
+    with folder_for_outputs(runs), reserved(report):
+        check_outputs([report, plot], read)
+        check_companion(report, rb'\A\{"problem": "[\w ]+", "settings": ')
+        # The plots of release 0.1 name only their library.
+        check_companion(plot, b"Software\0(twogate%s)" % (b"|Matplotlib" * report.exists()))
+        yield runs

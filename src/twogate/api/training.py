@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from twogate._extras import require
-from twogate._files import StrPath, check_writable
+from twogate._files import StrPath, check_companion, check_outputs, reserved
 from twogate.api import warm_start
 from twogate.api.models import load, save
 from twogate.data.reading import OPTIONS as READING_OPTIONS
@@ -20,7 +20,7 @@ from twogate.data.reading import with_reading
 from twogate.errors import FileError, InputError
 from twogate.tasks import TASKS, defaults_of
 from twogate.tasks.base import TaskModel
-from twogate.training import launch
+from twogate.training import launch, logs
 from twogate.training.options import TrainingOptions
 
 if TYPE_CHECKING:
@@ -54,15 +54,16 @@ def train(
 
     Under torchrun, or in a process group, all ranks train together and the first writes the files.
     """
-    checkpoint = None
+    checkpoint = own_log = None
     if output is not None:
         _check_model_name(output)
         checkpoint = Path(output).with_suffix(".checkpoint")
-        log = log or Path(output).with_suffix(".metrics.jsonl")
+        if not log:
+            log = own_log = Path(output).with_suffix(".metrics.jsonl")
     elif resume:
         raise InputError("resume needs output, the model's path: the checkpoint lies beside it.")
-    if launch.is_main():
-        _check_outputs([output, checkpoint, log], [data, options.get("validation")])
+    written = [output, checkpoint, log] if launch.is_main() else []
+    check_outputs(written, [data, init, *options.values()])
     start = None if init is None else warm_start.starting_model(task, init)
     if start is not None:
         options = warm_start.settled(
@@ -70,20 +71,28 @@ def train(
         )
     chosen, own = split_options(task, options)
     from twogate.tasks import lifecycle
+    from twogate.training.checkpoint import MARK as CHECKPOINT
     from twogate.training.job import opened
     from twogate.training.loop import find_device
 
     find_device(chosen.device)
-    with opened(
-        identity_of(task, data, chosen, own, start),
-        method=task_class(task).method,
-        device=chosen.device,
-        shown=progress,
-        checkpoint=checkpoint,
-        resume=resume,
-        log=None if log is None else Path(log),
-        tensorboard=None if tensorboard is None else Path(tensorboard),
-    ) as job:
+    if written and checkpoint and not resume:  # resuming reads it whole
+        check_companion(checkpoint, CHECKPOINT)
+    if written and own_log:
+        check_companion(own_log, logs.MARK)
+    with (
+        reserved(*written),
+        opened(
+            identity_of(task, data, chosen, own, start),
+            method=task_class(task).method,
+            device=chosen.device,
+            shown=progress,
+            checkpoint=checkpoint,
+            resume=resume,
+            log=None if log is None else Path(log),
+            tensorboard=None if tensorboard is None else Path(tensorboard),
+        ) as job,
+    ):
         model = lifecycle.train(partial(prepare, task, data, chosen, own, start), job)
         if output is not None and job.group.is_main:
             save(model, output)
@@ -143,12 +152,13 @@ def demo(output: StrPath, *, seed: int = 0, progress: bool = True) -> dict[str, 
     """Train a GRU on the adding problem, save it and its report, and return what it does."""
     _check_model_name(output)
     report = Path(output).with_suffix(".html")
-    check_writable(output)
-    check_writable(report)
+    check_outputs([output, report])
     require("torch", "The demo")
-    from twogate.lab.demo import run
+    from twogate.lab.demo import TITLE, run
 
-    return run(output, report, seed, progress)
+    check_companion(report, f"<title>{TITLE} ".encode())
+    with reserved(output):
+        return run(output, report, seed, progress)
 
 
 def task_class(task: str) -> "type[Task[Any]]":
@@ -185,9 +195,9 @@ def _digest(table: object) -> str:
             raise InputError(f"Expected a file's path or a dataframe, got {type(table).__name__}.")
         rows = pd.util.hash_pandas_object(table.astype("str")).to_numpy()
         return hashlib.sha256(repr(list(table.columns)).encode() + rows.tobytes()).hexdigest()
-    if Path(table).is_fifo() or Path(table).is_char_device():
-        return "a pipe"  # it can be read only once, and that is for the task
     try:
+        if Path(table).is_fifo() or Path(table).is_char_device():
+            return "a pipe"  # it can be read only once, and that is for the task
         with Path(table).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
@@ -197,12 +207,3 @@ def _digest(table: object) -> str:
 def _check_model_name(path: StrPath) -> None:
     if Path(path).suffix.lower() != ".safetensors":
         raise InputError(f"The model's file name must end in .safetensors; got {path}.")
-
-
-def _check_outputs(written: list[StrPath | None], read: list[object]) -> None:
-    taken = {Path(path).resolve() for path in read if isinstance(path, str | os.PathLike)}
-    for path in filter(None, written):
-        if (place := Path(path).resolve()) in taken:
-            raise InputError(f"{path} is also another file of this run. Choose another name.")
-        taken.add(place)
-        check_writable(path)

@@ -1,4 +1,4 @@
-"""Gathers the commands, and turns a user's mistake into one message."""
+"""Gathers the commands, and turns each failure into one message."""
 
 import importlib
 import pkgutil
@@ -6,7 +6,9 @@ import sys
 
 import typer
 
+from twogate._memory import is_out_of_memory
 from twogate.cli import commands
+from twogate.cli.standard_streams import guarded_streams
 from twogate.errors import TwogateError
 
 
@@ -31,8 +33,23 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    try:
-        build_app()(arguments, prog_name="twogate")
-    except TwogateError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1)
+    with guarded_streams():
+        try:
+            build_app()(arguments, prog_name="twogate")
+        except Exception as error:
+            if (message := _explained(error)) is None:
+                raise
+            print(f"Error: {message}", file=sys.stderr)
+            sys.exit(1)
+
+
+def _explained(error: Exception) -> str | None:
+    """The message for a mistake, or for the system's refusal. A bug has none, but a traceback."""
+    if isinstance(error, TwogateError):
+        return str(error)
+    if is_out_of_memory(error):
+        return "Memory ran out. Use a smaller model or less data at once, or allow more memory."
+    if isinstance(error, OSError):
+        place = f"Cannot use {error.filename}" if error.filename else "The system refused"
+        return f"{place}: {error.strerror or error}."
+    return None

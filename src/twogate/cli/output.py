@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -14,7 +14,18 @@ from twogate.core.notes import LOGGER
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 
-results = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+class _Results(Console):
+    """Results quote the user's text, which this terminal may be unable to spell."""
+
+    def print(self, *texts: Any, **options: Any) -> None:
+        def spelled(text: str) -> str:
+            return text.encode(self.encoding, "replace").decode(self.encoding)
+
+        super().print(*(spelled(t) if isinstance(t, str) else t for t in texts), **options)
+
+
+results = _Results(markup=False, emoji=False, highlight=False, soft_wrap=True)
 notes = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 

@@ -91,8 +91,13 @@ def _checked(settings: Settings) -> dict[str, Any]:
 
 
 def format_of(path: Path) -> str:
-    if not path.is_file():
-        hint = "it is a folder" if path.is_dir() else "there is no such file"
+    try:
+        hint = (
+            "" if path.is_file() else "it is a folder" if path.is_dir() else "there is no such file"
+        )
+    except OSError as error:  # a name that is too long, or a folder that may not be entered
+        hint = str(error.strerror).lower()
+    if hint:
         raise FileError(f"Cannot read {path}: {hint}. Give the path of a model file.")
     with damage_reported(path, "model"), path.open("rb") as file:
         head = file.read(4096)

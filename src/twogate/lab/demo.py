@@ -23,6 +23,7 @@ from twogate.training.loop import Loss, fit
 from twogate.training.options import TrainingOptions
 from twogate.training.recipe import Recipe
 
+TITLE = "A GRU that adds the two marked numbers"
 _STEPS, _HIDDEN, _EPOCHS, _BATCHES = 50, 32, 15, 100
 
 
@@ -55,7 +56,7 @@ def run(output: StrPath, report: StrPath, seed: int, progress: bool) -> dict[str
     update, marked = model.layers[0].trace(x)["update"][0].mean(axis=2), x[..., 1] == 1
     notes = Annotations(marks=marked, signals=["value", "marker"])
     traced = sources.of_chain(model, ["gru"], x, None, None, notes, None)
-    inspection = examine(traced, "A GRU that adds the two marked numbers")
+    inspection = examine(traced, TITLE)
     inspection.save(report)
     stream = model.stream()
     streamed = [float(stream.step(step)[0]) for step in x[0]]

@@ -9,10 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypedDict
 
+from twogate._memory import is_out_of_memory
 from twogate.core.layers import cell_of
 from twogate.data.messages import flag, note
 from twogate.data.reading import recording
 from twogate.data.tables import Source
+from twogate.errors import InputError
 from twogate.tasks.base import Scores, TaskModel
 from twogate.tasks.precision import keep_record
 from twogate.training.callbacks import Callback
@@ -115,8 +117,16 @@ class Task(ABC, Generic[NetworkT]):
         callbacks: Sequence[Callback] = (),
     ) -> Run[NetworkT]:
         """Build a network, and train it on the loss."""
-        network = self.build(options) if self.init is None else self.build_from(self.init, options)
-        return fit(network, self.loss(), options, job, validation, self.recipe, phase, callbacks)
+        try:
+            init = self.init
+            network = self.build(options) if init is None else self.build_from(init, options)
+            loss = self.loss()
+            return fit(network, loss, options, job, validation, self.recipe, phase, callbacks)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            smaller = f"{flag('hidden')}, {flag('layers')} or {flag('batch_size')}"
+            raise InputError(f"Memory ran out in training. Lower {smaller}.") from error
 
 
 def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -> TaskModel:

@@ -15,6 +15,7 @@ from twogate.errors import FileError, InputError
 
 VERSION = 2
 _KEY = "twogate_checkpoint"
+MARK = f'"{_KEY}":'.encode()
 _WRAPPERS = re.compile(r"\b(stages|layer)\.")  # in the names of version 1's tensors
 
 Json = dict[str, Any]

@@ -8,12 +8,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from twogate._files import write_bytes
+from twogate._extras import require
+from twogate._files import folder_for_outputs, remove, write_bytes
 from twogate.core.engine import instruction_set
 from twogate.data.messages import flag, note
 from twogate.errors import FileError, InputError
@@ -48,6 +50,11 @@ class Job(Callback):
         """Bring the job's next run to where the checkpoint left it, and save it if it is cut."""
         number = len(self._runs)
         self._runs.append(run)
+        if self.group.is_main and not number and not self.start.histories and _is_file(self.path):
+            note(
+                f"Starting afresh, which replaces {self.path}. "
+                f"{flag('resume')} would go on from it."
+            )
         if self.path and number < len(self.start.histories):
             try:
                 run.restore(self.start.histories[number], under(f"{number}.", self.start.tensors))
@@ -154,8 +161,9 @@ def opened(
     log: Path | None,
     tensorboard: Path | None,
 ) -> Iterator[Job]:
-    """Join the other ranks, read the checkpoint and open the logs. Success removes the checkpoint.
+    """Join the other ranks, and read the checkpoint. Success removes it.
 
+    The logs begin only when an epoch ends, so a run that is refused leaves them as they were.
     `identity` is all that decides the result, as JSON values, and `method` the version of the
     task's training method.
     """
@@ -168,14 +176,26 @@ def opened(
                 "same files and the same command."
             )
         start = _starting_point(Checkpoint(identity, {}, method), group, checkpoint, resume)
-        listeners = []
+        wanted: list[logs.Log] = []
         if group.is_main and tensorboard:
-            listeners.append(stack.enter_context(logs.tensorboard(tensorboard, start.records)))
+            require("tensorboard", flag("tensorboard"))
+            stack.enter_context(folder_for_outputs(tensorboard))
+            wanted.append(partial(logs.tensorboard, tensorboard))
         if group.is_main and log:
-            listeners.append(logs.json_lines(log, start.records))
-        yield Job(shown and group.is_main, listeners, group=group, path=checkpoint, start=start)
+            wanted.append(partial(logs.json_lines, log))
+
+        @cache
+        def begun() -> list[logs.Listener]:
+            return [stack.enter_context(begin(start.records)) for begin in wanted]
+
+        def write_logs(record: logs.Record) -> None:
+            for listener in begun():
+                listener(record)
+
+        yield Job(shown and group.is_main, [write_logs], group=group, path=checkpoint, start=start)
+        begun()  # even if the checkpoint had every epoch
         if group.is_main and checkpoint:
-            checkpoint.unlink(missing_ok=True)
+            remove(checkpoint)
 
 
 def _starting_point(
@@ -184,13 +204,11 @@ def _starting_point(
     content = b""
     if path is None:
         return afresh
-    if group.is_main and path.exists() and resume:
+    if group.is_main and _is_file(path) and resume:
         try:
             content = path.read_bytes() or b"?"
         except OSError as error:
             raise damaged(path, error) from error
-    elif group.is_main and path.exists():
-        note(f"Starting afresh, which replaces {path}. {flag('resume')} would go on from it.")
     elif group.is_main and resume:
         note(f"There is no checkpoint {path}, so training starts from the beginning.")
     if not (content := group.broadcast_bytes(content)):
@@ -211,6 +229,10 @@ def _starting_point(
                 "not be exactly those of an unbroken run."
             )
     return replace(found, method=afresh.method)
+
+
+def _is_file(path: Path | None) -> bool:
+    return path is not None and path.is_file()
 
 
 def _setting(group: ProcessGroup) -> Json:

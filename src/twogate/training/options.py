@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from twogate._memory import memory_limit
 from twogate.core.cell import Cell
 from twogate.core.recurrent import LAYER_CLASSES, Recurrent
 from twogate.core.specs import SPECS
 from twogate.data.messages import flag
 from twogate.errors import InputError
+
+_COPIES = 6  # of each weight: itself, its gradient, Adam's two moments, the average and the best
 
 CELLS = {
     name: Cell(kind, **options)
@@ -60,11 +63,25 @@ class TrainingOptions:
     ) -> Recurrent:
         """Draw the initial weights of the recurrent stack that these options describe."""
         cell = CELLS[self.cell]
+        self._check_memory(input_size, 1 + bidirectional)
         sizes = {"num_layers": self.layers, "bidirectional": bidirectional}
         make: Any = LAYER_CLASSES[cell.kind]
         seed = int(rng.integers(2**63))
         layer: Recurrent = make(input_size, self.hidden, **sizes, **cell.options(), seed=seed)
         return layer
+
+    def _check_memory(self, input_size: int, directions: int) -> None:
+        """Refuse at once what cannot fit, since the system may kill the process without a word."""
+        spec, hidden = CELLS[self.cell].spec, int(self.hidden)
+        columns = input_size + (self.layers - 1) * directions * hidden
+        columns += self.layers * hidden * ("weight_hh" in spec.parameters)
+        weights = directions * len(spec.gates) * hidden * int(columns)
+        copies = _COPIES if self.device.startswith("cpu") else 1
+        if (needed := 4 * copies * weights) > (limit := memory_limit()):
+            raise InputError(
+                f"Training {weights:,} weights takes over {needed / 1e9:.1f} GB of memory, and "
+                f"there are {limit / 1e9:.1f}. Lower {flag('hidden')} or {flag('layers')}."
+            )
 
 
 def check_option(option: str, value: object, valid: bool, expected: str) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from twogate._files import check_outputs
 from twogate.cli.options import option
 from twogate.cli.output import JsonFlag, notes, print_json, results
 
@@ -38,6 +39,7 @@ def command(
     from twogate.api.identify import identify
     from twogate.api.models import save
 
+    check_outputs([save_to], [weights, x, y, h0])
     found = identify(weights, x, y, h0=h0, tolerance=tolerance)
     if json:
         print_json(found.to_json())

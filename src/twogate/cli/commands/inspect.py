@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from twogate._files import descriptor_of
 from twogate.cli import reading_options as options
 from twogate.cli.options import option
 from twogate.cli.output import JsonFlag, notes, print_json, results, showing_notes
@@ -82,8 +83,7 @@ def command(
     if json:
         print_json(found.to_json())
     else:
-        # Findings quote the user's text, which this terminal may be unable to spell.
-        results.print(str(found).encode(results.encoding, "replace").decode(results.encoding))
+        (notes if output and descriptor_of(output) == 1 else results).print(str(found))
     if output is not None:
         notes.print(f"Wrote {output}. Open it in a browser.")
     elif not json:

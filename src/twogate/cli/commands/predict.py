@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from twogate._files import check_outputs
 from twogate.cli.options import Beam, DataFile, ModelFile, beam_option
 from twogate.cli.output import JsonFlag, notes, print_json, showing_notes
 from twogate.cli.table_options import reads_tables
-from twogate.errors import InputError
 
 
 @reads_tables
@@ -33,8 +33,7 @@ def command(
 
     if output is not None:
         check_table_path(output)
-        if output.exists() and file.exists() and output.samefile(file):
-            raise InputError(f"-o {output} would overwrite the data. Choose another name.")
+    check_outputs([output, plot], [model, file])
     with showing_notes():
         trained = load_task(model)
         search = beam_option(trained.task, beam)

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from twogate._files import StrPath, atomic_path, check_writable
+from twogate._files import StrPath, atomic_path, check_writable, is_stream
 from twogate.errors import InputError
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
@@ -33,13 +33,13 @@ def to_records(frame: pd.DataFrame) -> list[dict[Hashable, Any]]:
 
 def check_table_path(path: StrPath) -> None:
     """Fail now if `write_table` could not write to `path`."""
-    if Path(path).suffix.lower() not in _SUFFIXES:
+    if Path(path).suffix.lower() not in _SUFFIXES and not is_stream(path):
         raise InputError(f"The output's name must end in {', '.join(_SUFFIXES)}; got {path}.")
     check_writable(path)
 
 
 def write_table(frame: pd.DataFrame, path: StrPath) -> None:
-    """Write the table atomically, in the format that the file's suffix names."""
+    """Write the table atomically, in the format that its suffix names; a pipe's default is CSV."""
     check_table_path(path)
     suffix = Path(path).suffix.lower()
     with atomic_path(path) as draft:

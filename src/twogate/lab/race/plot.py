@@ -40,7 +40,7 @@ def draw(report: Json, path: Path) -> None:
     _finish(validation, may_be_log="squared" in report["metric"])  # a rate may well be zero
     figure.legend(handles=key, loc="outside lower center", ncols=min(len(key), 6), frameon=False)
     with atomic_path(path) as draft:
-        figure.savefig(draft)
+        figure.savefig(draft, metadata={"Software": "twogate"})
 
 
 def _finish(panel: Axes, may_be_log: bool) -> None:

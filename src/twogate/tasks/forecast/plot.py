@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from twogate._files import StrPath, atomic_path
+from twogate._files import StrPath, atomic_path, is_stream
 from twogate.core.arrays import Array
 from twogate.data.series.history import Series
 from twogate.errors import InputError
@@ -26,7 +26,7 @@ def draw(series: Series, forecast: Array, steps: Array, settings: Settings, path
 
     `forecast` is (series, horizon, targets, values), of which each series has its first `steps`.
     """
-    if Path(path).suffix.lower() not in _SUFFIXES:
+    if Path(path).suffix.lower() not in _SUFFIXES and not is_stream(path):
         raise InputError(f"The plot's name must end in {', '.join(_SUFFIXES)}; got {path}.")
     timeline, targets, names = series.timeline, settings.targets, series.timeline.names
     shown = max(2 * settings.window, 6 * settings.horizon, 60)
@@ -59,7 +59,7 @@ def draw(series: Series, forecast: Array, steps: Array, settings: Settings, path
         handles, labels = figure.axes[0].get_legend_handles_labels()
         figure.legend(handles, labels, frameon=False, ncols=5, loc="outside lower center")
         with atomic_path(path) as draft:
-            figure.savefig(draft)
+            figure.savefig(draft, format=None if draft.suffix.lower() in _SUFFIXES else "png")
 
 
 def _draw_panel(
