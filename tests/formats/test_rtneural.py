@@ -126,3 +126,42 @@ def test_guitarml_adds_the_audio_but_not_the_knobs(kind, inputs, skip, path):
     path.write_text(json.dumps({"model_data": settings | {"hidden_size": 5}, "state_dict": state}))
     with pytest.raises(FileError, match="model_data says"):
         tg.load(path)
+
+
+def run_as_aida_x(tree, x):
+    """Its gains are decibels; the skip adds the audio after its gain, and the knobs get none."""
+    x = x * [10 ** (tree.get("in_gain", 0) / 20), *[1] * (x.shape[1] - 1)]
+    y = run_as_rtneural(tree, x) + tree.get("in_skip", 0) * x[:, :1]
+    return y * 10 ** (tree.get("out_gain", 0) / 20)
+
+
+@pytest.mark.parametrize("skip", [{}, {"in_skip": 1}])
+def test_an_amplifier_keeps_its_gains_skip_and_metadata_through_our_format(skip, path, caplog):
+    about = {"name": "Crunch", "samplerate": "44100"}
+    extras = skip | {"in_gain": -4.5, "out_gain": 3, "metadata": about, "input_batch": [[0.5]]}
+    tree = json.loads(edited(path, lambda tree: tree.update(extras)).read_text())
+    close(tg.load(path)(X), run_as_aida_x(tree, X))
+    assert "in_gain of -4.5 dB and out_gain of 3 dB" in caplog.text
+    tg.save(tg.load(path), ours := path.with_suffix(".safetensors"))
+    tg.save(tg.load(ours), again := path.with_suffix(".aidax"))
+    assert json.loads(again.read_text()) == tree | {"samplerate": 44100}
+
+
+def test_a_skip_is_left_to_the_host(path, caplog):
+    chain = tg.Chain([tg.GRU(1, 4), dense(4, 1)], skip=True)
+    tg.save(chain, path)
+    tree = json.loads(path.read_text())
+    assert [layer["type"] for layer in tree["layers"]] == ["gru", "dense"]
+    close(run_as_aida_x(tree, X[:, :1]), chain(X[:, :1]))
+    assert "AIDA-X applies its in_skip" in caplog.text
+
+
+def test_a_gain_that_is_no_number_is_refused(path):
+    with pytest.raises(ConversionError, match="out_gain is '3 dB'"):
+        tg.load(edited(path, lambda tree: tree.update(out_gain="3 dB")))
+
+
+def test_the_overflow_of_rtneurals_softmax_is_told(path, caplog):
+    tg.save(tg.Chain([LAYERS["gru"], dense(4, 2), Activation("softmax")]), path)
+    tg.load(path)
+    assert caplog.text.count("about 89") == 2

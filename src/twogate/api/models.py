@@ -33,8 +33,9 @@ def read_layers(
 ) -> dict[str, Recurrent]:
     """Return every recurrent layer in a file, by name. Nothing in the file is run as code.
 
-    It reads twogate, PyTorch, safetensors, npz, JSON, Keras, ONNX, RTNeural and GuitarML files,
-    whatever they are called. If one layer cannot be read exactly, it raises ConversionError.
+    It reads twogate, PyTorch, safetensors, npz, JSON, Keras, ONNX, RTNeural, GuitarML and NAM
+    files, whatever they are called. If one layer cannot be read exactly, it raises
+    ConversionError.
 
     `names` maps the ends of a file's array names to PyTorch's: {"W_in": "weight_ih"}. Where the
     file does not record `reset_after`, `activation`, `gate_activation`, `gate_slope` or
@@ -44,7 +45,7 @@ def read_layers(
     check_layers(path, contents)
     if contents.refused:
         raise _refusal(path, contents, next(iter(contents.refused)))
-    say(path, _notes(contents, list(contents.layers)))
+    say(path, _notes(contents, list(contents.layers), alone=True))
     return {name: found.layer for name, found in contents.layers.items()}
 
 
@@ -90,7 +91,7 @@ def loaded(
         raise not_whole(path, contents, str(error)) from error
     if isinstance(model, Graph):  # an ONNX node's notes are on using it without the rest
         read = [name for name in read if contents.layers[name].convention != "ONNX"]
-    say(path, _notes(contents, read) + notes)
+    say(path, _notes(contents, read, alone=layer is not None) + notes)
     return restore(model) if isinstance(model, model_file.StoredTask) else model
 
 
@@ -120,8 +121,10 @@ def save(
 ) -> Report:
     """Save a layer, chain, graph or trained task, atomically, in the format that the suffix names.
 
-    That is .safetensors (twogate's own), .onnx, .keras, .pt, .json (RTNeural) or .c. What the
-    format cannot hold exactly raises ConversionError. With `check`, the default for C alone, the
+    That is .safetensors (twogate's own), .onnx, .keras, .pt, .json or .aidax (RTNeural), .nam
+    or .c. What the format cannot hold exactly raises ConversionError.
+
+    With `check`, the default for C alone, the
     result is run in its own runtime and is written only if it agrees. `float32` allows float64
     weights to be rounded for ONNX, Keras and C, which compute in that type.
 
@@ -230,8 +233,9 @@ def _listed(contents: Contents) -> str:
     return printable(", ".join(names[:8])) + more
 
 
-def _notes(contents: Contents, names: list[str]) -> list[str]:
-    return [f"{name}: {note}" for name in names for note in contents.layers[name].notes]
+def _notes(contents: Contents, names: list[str], alone: bool) -> list[str]:
+    found = [(name, contents.layers[name]) for name in names]
+    return [f"{name}: {note}" for name, x in found for note in x.notes + x.notes_alone * alone]
 
 
 def network_of(model: Model) -> Network:

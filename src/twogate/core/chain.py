@@ -1,6 +1,6 @@
 """A whole network, described once as a list of stages."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ class Chain:
 
     _adapt: Callable[[object], list[Stage]]  # turns a foreign module into stages
     _steps: int | None = None  # the sequence length that its file records, or that `shapes` gave
+    _metadata: Mapping[str, Any] = {}  # what an amplifier's file says beside its network
 
     def __init__(
         self, stages: Iterable[object], skip: bool = False, last_step: bool = False

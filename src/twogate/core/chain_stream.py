@@ -67,6 +67,7 @@ class ChainStream(Exclusive):
             self._run = self._register(StreamedWindow(chain, empty), "")
         else:
             self._run = self._sequential(chain.stages, SignalShape(chain.input_size), "")
+        self._start = {name: a[0, ...].copy() for name, a in self._arrays.items() if a.any()}
 
     def _register(self, stage: StreamedStage, path: str) -> _Run:
         self._arrays |= {path + name: array for name, array in stage.arrays.items()}
@@ -93,7 +94,7 @@ class ChainStream(Exclusive):
                 runs = [self._sequential(branch, shape, f"{path}{n}.") for n, branch in branches]
                 return lambda signal: _added([run(signal) for run in runs])
             case Recurrence():
-                return self._register(StreamedLayer(stage.layer, batch), path)
+                return self._register(StreamedLayer(stage, batch), path)
             case Last(backward=0) | Hold(backward=0):
                 holds = isinstance(stage, Hold)
                 return self._register(StreamedLast(batch, width, self._chain.dtype, holds), path)
@@ -172,8 +173,8 @@ class ChainStream(Exclusive):
     def reset(self, rows: ArrayLike | None = None) -> None:
         """Return to the start: in every row of a batch, or in `rows` (numbers or flags)."""
         index = chosen_rows(rows, self._batch)
-        for array in self._arrays.values():
-            array[index] = 0
+        for name, array in self._arrays.items():
+            array[index] = self._start.get(name, 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ChainStream, (self._chain, self._batch), {"state": self.state}

@@ -32,7 +32,7 @@ def narrowed(chain: Chain, precision: Precision | None) -> Chain:
 
     def changed(stage: Stage) -> Stage:
         if isinstance(stage, Recurrence):
-            return Recurrence(layers.narrowed(stage.layer, precision))
+            return replace(stage, layer=layers.narrowed(stage.layer, precision))
         if not isinstance(stage, Dense | Embedding) or matrix_precision(stage.weight) == precision:
             return stage
         weight = np.asarray(stage.weight)
@@ -70,7 +70,7 @@ def _with_arrays(stage: Stage, change: Callable[[Array], Array]) -> Stage:
 
     if isinstance(stage, Recurrence):
         named = changed(named_arrays(layers.weights_of(stage.layer)))
-        return Recurrence(layers.build_layer(layers.cell_of(stage.layer), named))
+        stage = replace(stage, layer=layers.build_layer(layers.cell_of(stage.layer), named))
     return replace(stage, **changed({f.name: getattr(stage, f.name) for f in fields(stage)}))
 
 
@@ -85,4 +85,5 @@ def _with_stages(chain: Chain, change: Callable[[Stage], Stage]) -> Chain:
 
     result = Chain(changed(chain.stages))
     result._steps = chain._steps
+    result._metadata = chain._metadata
     return result

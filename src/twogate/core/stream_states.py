@@ -9,24 +9,25 @@ from numpy.typing import DTypeLike
 
 from twogate.core.arrays import Array
 from twogate.core.mask_stages import Hold
-from twogate.core.recurrent import Recurrent
 from twogate.core.stages import Signal
-from twogate.core.time_stages import real_steps
+from twogate.core.time_stages import Recurrence, real_steps
 
 
 class StreamedStage(ABC):
     """Stands in for a stage, and gives at each step the stage's result for the sequence so far."""
 
-    arrays: dict[str, Array]  # each (batch, ...), all zeros at the start, and updated in place
+    arrays: dict[str, Array]  # each (batch, ...), updated in place
 
     @abstractmethod
     def apply(self, signal: Signal) -> Signal: ...
 
 
 class StreamedLayer(StreamedStage):
-    def __init__(self, layer: Recurrent, batch: int) -> None:
-        self._stream = layer.stream(batch)
-        parts = zip(layer._cell.spec.states, self._stream._state, strict=True)
+    def __init__(self, stage: Recurrence, batch: int) -> None:
+        self._stream = stage.layer.stream(batch)
+        for part, start in zip(self._stream._state, stage.start(batch), strict=False):
+            part[...] = start
+        parts = zip(stage.layer._cell.spec.states, self._stream._state, strict=True)
         self.arrays = {name: part.swapaxes(0, 1) for name, part in parts}
 
     def apply(self, signal: Signal) -> Signal:

@@ -1,12 +1,12 @@
 """The stages of a chain that look across steps. Each heeds the mask."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from twogate.core.arrays import Array, positive
-from twogate.core.layers import weights_of
+from twogate.core.layers import cell_of, weights_of
 from twogate.core.narrow import NarrowMatrix
 from twogate.core.recurrent import Recurrent
 from twogate.core.stages import Signal, SignalShape, Stage
@@ -47,10 +47,24 @@ def _mean_step(signal: Signal) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Recurrence(TimeStage):
-    """A GRU, LSTM or RNN, from the zero state."""
+    """A GRU, LSTM or RNN, from the zero state or from `initial` (states, layers, hidden)."""
 
     kind = "recurrent"
     layer: Recurrent
+    initial: Array | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        layer = self.layer
+        if self.initial is None:
+            return
+        if layer.bidirectional or layer.reverse or layer.output_size != layer.hidden_size:
+            raise InputError(f"Only a plain forward layer has an initial state, not {layer!r}.")
+        self._own("initial", (cell_of(layer).state_count, layer.num_layers, layer.hidden_size))
+
+    def start(self, batch: int) -> tuple[Array, ...]:
+        """Each state (layers, batch, hidden) of a batch at its start; none if they are zeros."""
+        parts = () if self.initial is None else self.initial
+        return tuple(part[:, None].repeat(batch, axis=1) for part in parts)
 
     @property
     def input_size(self) -> int:
@@ -61,9 +75,12 @@ class Recurrence(TimeStage):
 
     def parameters(self) -> Iterator[Array | NarrowMatrix]:
         yield from named_arrays(weights_of(self.layer)).values()
+        yield from () if self.initial is None else [self.initial]
 
     def apply(self, signal: Signal) -> Signal:
-        return Signal(self.layer(signal.values, mask=signal.mask)[0], signal.mask)
+        start = self.start(len(signal.values))
+        h0 = start[0] if len(start) == 1 else start or None
+        return Signal(self.layer(signal.values, h0, mask=signal.mask)[0], signal.mask)
 
 
 @dataclass(frozen=True, eq=False)

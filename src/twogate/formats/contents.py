@@ -32,6 +32,7 @@ class Found:
     convention: str  # whose layout the file uses
     parameters: int  # the numbers that the file stores for it
     notes: tuple[str, ...] = ()
+    notes_alone: tuple[str, ...] = ()  # on using it without the rest of the model
 
 
 @dataclass

@@ -15,7 +15,7 @@ from twogate.core.arrays import Array
 from twogate.core.cell import Cell
 from twogate.core.layers import cell_of
 from twogate.errors import FileError, InputError, TwogateError
-from twogate.formats import containers, rtneural, state_dicts
+from twogate.formats import containers, nam, rtneural, state_dicts
 from twogate.formats.containers import Container
 from twogate.formats.contents import Contents, Settings, cause_of
 from twogate.formats.safetensors import model_file
@@ -127,7 +127,7 @@ def format_of(path: Path) -> str:
         return "ONNX"
     raise FileError(
         f"{path} is {_unrelated(head)}. Expected a twogate, PyTorch, safetensors, npz, Keras, "
-        "ONNX, RTNeural or GuitarML file."
+        "ONNX, RTNeural, GuitarML or NAM file."
     )
 
 
@@ -182,6 +182,9 @@ def _read(path: Path, name: str, names: Mapping[str, str], given: Mapping[str, A
     elif "model_data" in tree and "state_dict" in tree:
         contents = rtneural.read_guitarml(tree, given)
         contents.format = "GuitarML"
+    elif nam.is_nam(tree):
+        contents = nam.read(tree)
+        contents.format = "NAM"
     else:
         contents = state_dicts.read(containers.from_json(tree), names, given)
     return contents

@@ -30,7 +30,7 @@ def as_layer(model: Network) -> Network:
         return model
     layers = model.layers
     shapes = {(cell_of(x), x.hidden_size, x.output_size, x.bidirectional, x.bias) for x in layers}
-    if len(shapes) > 1:
+    if len(shapes) > 1 or starts_learned(model):
         return model
     return build_layer(cell_of(layers[0]), [part for x in layers for part in weights_of(x)])
 
@@ -89,6 +89,11 @@ def unstacked(stages: Sequence[Stage]) -> list[Stage]:
     return result
 
 
+def starts_learned(chain: Chain) -> bool:
+    """Whether a recurrent stage starts from a state other than zeros."""
+    return any(isinstance(s, Recurrence) and s.initial is not None for s in walk(chain.stages))
+
+
 def needs_float64(chain: Chain) -> bool:
     """Whether it scales its data in float64, as when the level is far above the spread."""
     return any(isinstance(s, Scale) and s.centre.dtype == np.float64 for s in walk(chain.stages))
@@ -112,6 +117,8 @@ def portable(network: Network, target: str) -> Network:
     for cell in map(cell_of, chain.layers):
         if not cell.is_classic:
             raise ConversionError(f"{target} has no cell with the equations of {cell}")
+    if target not in ("ONNX", "NAM") and starts_learned(chain):
+        raise ConversionError(f"it starts from a learned state, and {target} always from zeros")
     if not (precision := precision_of(chain)):
         return network
     check_widens(precision, target)

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from twogate._files import StrPath
-from twogate.core.branches import walk, weight_count
+from twogate.core.branches import weight_count
 from twogate.core.precision import precision_of
 from twogate.core.recurrent import Recurrent
-from twogate.core.time_stages import Last, Recurrence
+from twogate.core.time_stages import Recurrence
 from twogate.errors import ConversionError, InputError
-from twogate.formats import rewrites, rtneural, torch_writer
+from twogate.formats import nam, rewrites, rtneural, torch_writer
 from twogate.formats.rewrites import Network
 from twogate.formats.safetensors import model_file
 from twogate.formats.torch_modules import arguments_of
@@ -25,6 +25,8 @@ TARGETS = {
     ".pt": "PyTorch",
     ".pth": "PyTorch",
     ".json": "RTNeural",
+    ".aidax": "RTNeural",
+    ".nam": "NAM",
     ".c": "C",
 }
 
@@ -56,8 +58,8 @@ def _to_bytes(
     network = rewrites.portable(network, target)
     if target == "PyTorch":
         return torch_writer.to_bytes(rewrites.as_layer(network))
-    if target == "RTNeural":
-        return rtneural.to_bytes(network)
+    if target in ("RTNeural", "NAM"):
+        return (nam if target == "NAM" else rtneural).to_bytes(network)
     chain = rewrites.as_chain(network)
     if target == "ONNX":
         from twogate.formats.onnx import writer as onnx_writer
@@ -83,7 +85,9 @@ def refusal(network: Network, target: str) -> Iterator[None]:
         working = [
             f"{other} ({suffix})"
             for suffix, other in TARGETS.items()
-            if other not in (target, "C") and suffix != ".pth" and _holds(other, network)
+            if other not in (target, "C")
+            and suffix not in (".pth", ".aidax")
+            and _holds(other, network)
         ]
         narrow = precision_of(rewrites.as_chain(network))
         working += ["C (.c)"] * bool(narrow and target != "C")
@@ -122,9 +126,11 @@ def notes_on(network: Network, target: str, stateful: bool = False) -> list[str]
         notes.append("x and y are float64, as the model scales its data in that type")
     if stateful and any(getattr(layer, "proj_size", 0) for layer in chain.layers):
         notes.append("h0 and hn are the state before its projection, so as wide as c0")
-    if target == "RTNeural" and any(isinstance(stage, Last) for stage in walk(chain.stages)):
-        notes.append("RTNeural gives an output at every step, and the model's is the last of them")
-    return notes
+    if stateful and rewrites.starts_learned(chain):
+        notes.append("h0 and c0 are differences from the learned initial state: begin with zeros")
+    if target == "NAM" and not rewrites.starts_learned(chain):
+        notes.append("NAM's player first runs half a second of silence, and twogate does not")
+    return notes + (rtneural.notes_on(chain) if target == "RTNeural" else [])
 
 
 def torch_usage(network: Network) -> str:

@@ -63,8 +63,8 @@ def verify(
     A final sigmoid that random input saturates would hide any fault before it, and so would a large
     offset. So the network is also written, by `write`, and run without such stages at its end.
     """
-    if target == "RTNeural":
-        return Check(None, reason="RTNeural is a C++ library, which twogate cannot run")
+    if target in ("RTNeural", "NAM"):
+        return Check(None, reason=f"{target} is a C++ library, which twogate cannot run")
     try:
         runtime = _runtime_of(target)
     except MissingExtraError as error:

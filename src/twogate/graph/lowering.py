@@ -23,7 +23,7 @@ from twogate.core.time_stages import Centre, Flatten, Flip, Last, Pool, Recurren
 from twogate.errors import ConversionError
 from twogate.graph import moves, nn, ops
 from twogate.graph.program import Program, nodes_behind
-from twogate.graph.tensor import Tensor, full, placeholder
+from twogate.graph.tensor import Tensor, constant, full, placeholder
 
 _FAINT = 1e-25  # an input may be in any units, so only the very smallest become zero
 
@@ -74,6 +74,7 @@ class Slot(NamedTuple):
     array: str
     layer: int | None = None  # within a stack
     divisor: str | None = None  # for a mean, the array that the stream's sum is divided by
+    origin: Array | float = 0.0  # a learned initial state: programs keep the difference from it
 
 
 class Lowered(NamedTuple):
@@ -83,17 +84,17 @@ class Lowered(NamedTuple):
     def from_stream(self, state: Mapping[str, Array]) -> dict[str, Array]:
         """The program's states (batch, size) for the state of a batch of streams."""
         states = {}
-        for name, (array, layer, count) in self.slots.items():
-            value = state[array] if layer is None else state[array][:, layer]
+        for name, (array, layer, count, origin) in self.slots.items():
+            value = (state[array] if layer is None else state[array][:, layer]) - origin
             states[name] = value / np.maximum(state[count], 1) if count else value
         return {name: states[name] for name in self.program.states if name in states}
 
     def into_stream(self, states: Mapping[str, Array], state: Mapping[str, Array]) -> None:
         """The reverse, in place."""
-        for name, (array, layer, count) in self.slots.items():
+        for name, (array, layer, count, origin) in self.slots.items():
             if name in states:
                 view = state[array] if layer is None else state[array][:, layer]
-                view[...] = states[name] * (state[count] if count else 1)
+                view[...] = states[name] * (state[count] if count else 1) + origin
 
 
 def needs_whole_sequence(chain: Chain) -> Stage | None:
@@ -194,8 +195,11 @@ class _Lowering:
             case Recurrence(stack):
                 for at, layer in enumerate(_single_layers(stack)):
                     whole = signal.whole or layer.bidirectional or layer.reverse
+                    start = [part[at, 0] for part in stage.start(1)]
                     signal = (
-                        self._over(layer, signal) if whole else self._cell(layer, signal, path, at)
+                        self._over(layer, signal, start)
+                        if whole
+                        else self._cell(layer, signal, path, at, start)
                     )
                 return signal
             case Last(backward):
@@ -230,29 +234,36 @@ class _Lowering:
         self._counts[kind] += 1
         return f"{kind}{self._counts[kind]}"
 
-    def _cell(self, layer: Recurrent, signal: _Signal, path: str, at: int) -> _Signal:
+    def _cell(
+        self, layer: Recurrent, signal: _Signal, path: str, at: int, start: list[Array]
+    ) -> _Signal:
         cell = cell_of(layer)
         name = self._name(cell.kind)
         parts = cell.spec.states
         sizes = dict(
             zip(parts, cell.state_sizes(layer.hidden_size, layer.output_size), strict=True)
         )
-        self.slots |= {f"{name}_{part}": Slot(path + part, at) for part in parts}
+        origins = dict(zip(parts, start, strict=False))
+        self.slots |= {f"{name}_{p}": Slot(path + p, at, None, origins.get(p, 0.0)) for p in parts}
 
         def step(turn: _Turn) -> _Step:
             x, real = turn(signal).map(lambda tensor: moves.index(tensor, None))
-            state = [moves.index(turn.state(f"{name}_{p}", sizes[p]), None, None) for p in parts]
+            kept = [turn.state(f"{name}_{p}", sizes[p]) for p in parts]
+            kept = list(map(ops.add, kept, start)) or kept
+            state = [moves.index(part, None, None) for part in kept]
             y, *after = (
                 moves.index(t, 0, 0) for t in ops.recur(layer, moves.index(x, None), state, real)
             )
+            after = list(map(ops.subtract, after, start)) or after
             turn.after |= {f"{name}_{part}": new for part, new in zip(parts, after, strict=True)}
             return _Step(y, turn(signal).real)
 
         return _Signal(step)
 
-    def _over(self, layer: Recurrent, signal: _Signal) -> _Signal:
+    def _over(self, layer: Recurrent, signal: _Signal, start: list[Array]) -> _Signal:
         x, real = self.stored(signal)
-        y = ops.recur(layer, moves.index(x, slice(None), None), mask=real)[0]
+        state = [constant(part[None, None]) for part in start]
+        y = ops.recur(layer, moves.index(x, slice(None), None), state, real)[0]
         return _held(_Step(moves.along(y, 1, 0), real))
 
     def _latest(self, signal: _Signal, path: str) -> _Signal:

@@ -85,8 +85,8 @@ class _Writer:
                 "carries; leave out --stateful"
             )
         match stage:
-            case Recurrence(layer):
-                return self._recurrent(layer, signal)
+            case Recurrence():
+                return self._recurrent(stage, signal)
             case Embedding(weight, mask_zero):
                 y = op("Gather", weight, x)
                 if not mask_zero:
@@ -202,9 +202,9 @@ class _Writer:
             padded = self._op("Pad", compact, [0, 1, 0, 0, 0, 0])
         return self._op("GatherND", padded, seen, batch_dims=1)
 
-    def _recurrent(self, stack: Recurrent, signal: _Signal) -> _Signal:
+    def _recurrent(self, stage: Recurrence, signal: _Signal) -> _Signal:
         """ONNX's nodes skip only trailing steps, so real steps move to the front and back again."""
-        op, (x, mask, gaps, _) = self._op, signal
+        op, stack, (x, mask, gaps, _) = self._op, stage.layer, signal
         places = None
         if mask and gaps:
             x, places, _ = self._compacted(x, mask)
@@ -213,23 +213,30 @@ class _Writer:
         shape: Shape = [stack.num_layers * directions, "batch", stack.hidden_size]
         parts = "hc"[: cell_of(stack).state_count] if self._stateful else ""
         initial = [op.input(f"{part}0", shape, np.float32) for part in parts]
+        learned = [op.constant(part, np.float32) for part in stage.start(1)]
+        if learned and parts:  # the caller's are differences from it, and so begin as zeros
+            initial = [op("Add", *pair) for pair in zip(initial, learned, strict=True)]
+        elif learned:
+            rows = op("Concat", [1], op("Shape", x, end=1), [1], axis=0)
+            initial = [op("Expand", part, rows) for part in learned]
         finals = []
         x = op("Transpose", x, perm=[1, 0, 2])
         for index, (layer, projection) in enumerate(rewrites.single_layers(stack)):
             bounds = ([index * directions], [(index + 1) * directions])
             states = [op("Slice", s, *bounds) if stack.num_layers > 1 else s for s in initial]
-            x, *final = recurrent_node(op, layer, x, lengths, states, bool(states))
+            x, *final = recurrent_node(op, layer, x, lengths, states, bool(parts))
             finals.append(final)
             x = op("MatMul", x, projection.weight.T) if projection else x
-        for part, start, ends in zip(parts, initial, zip(*finals, strict=True), strict=True):
-            end = op("Concat", *ends, axis=0)
+        for number, (part, start) in enumerate(zip(parts, initial, strict=False)):
+            end = op("Concat", *(final[number] for final in finals), axis=0)
             if mask:  # for a row of length 0, ONNX Runtime gives zeros and not the initial state
                 end = self._if_any(end, mask, start)
+            end = op("Sub", end, learned[number]) if learned else end
             op.output(f"{part}n", end, shape, np.float32)
         y = op("Transpose", x, perm=[1, 0, 2])
         y = op("GatherND", y, places, batch_dims=1) if places else y
         before = None
-        if initial and mask and not Last.of(stack).backward:
+        if parts and mask and not Last.of(stack).backward:
             before = op.cast(op("Gather", initial[0], -1), op.dtype)
             before = op("MatMul", before, projection.weight.T) if projection else before
         # Not every runtime zeroes skipped steps.

@@ -12,7 +12,7 @@ import safetensors.numpy
 from twogate._files import StrPath, write_bytes
 from twogate.core import mask_stages  # noqa: F401  (registers its stages)
 from twogate.core.arrays import Array, positive
-from twogate.core.branches import Sum
+from twogate.core.branches import Sum, walk
 from twogate.core.cell import DESCRIPTION_KEY, Cell
 from twogate.core.chain import Chain
 from twogate.core.layers import build_layer, cell_of, weights_of
@@ -53,6 +53,8 @@ def to_bytes(model: Stored) -> bytes:
     text, tensors = describe(model)
     if isinstance(model, Chain) and model._steps:
         text = json.dumps(json.loads(text) | {"steps": model._steps})
+    if isinstance(model, Chain) and model._metadata:
+        text = json.dumps(json.loads(text) | {"metadata": dict(model._metadata)})
     return safetensors.numpy.save(tensors, {METADATA_KEY: text})
 
 
@@ -84,6 +86,8 @@ def describe(model: Stored) -> tuple[str, Tensors]:
 def version_of(model: Stored) -> int:
     """The oldest that can hold the model."""
     classic = all(cell_of(layer).is_classic for layer in named_layers(model).values())
+    stages = (stage for chain in chains_of(model).values() for stage in walk(chain.stages))
+    classic &= not any(isinstance(s, Recurrence) and s.initial is not None for s in stages)
     return 1 if classic and not any(map(precision_of, chains_of(model).values())) else 2
 
 
@@ -159,6 +163,8 @@ def _store_stages(stages: Sequence[Stage], prefix: str, tensors: dict[str, Any])
         entry: Json = {"kind": stage.kind}
         if isinstance(stage, Recurrence):
             entry["cell"] = _store_layer(stage.layer, path, tensors)
+            if stage.initial is not None:
+                tensors[f"{path}initial"] = stage.initial
         elif isinstance(stage, Sum):
             entry["branches"] = [
                 _store_stages(branch, f"{path}{number}.", tensors)
@@ -193,6 +199,8 @@ def _restore(description: Json, tensors: Tensors) -> Stored:
             chain = Chain(_restore_stages(description["stages"], "", tensors))
             if "steps" in description:
                 chain._steps = positive(description["steps"], "steps")
+            if "metadata" in description:
+                chain._metadata = dict(description["metadata"])
             return chain
         case "task":
             chains = {
@@ -232,7 +240,9 @@ def _restore_stages(entries: list[Json], prefix: str, tensors: Tensors) -> tuple
         settings = dict(entry)
         stage_class = STAGE_CLASSES[settings.pop("kind")]
         if stage_class is Recurrence:
-            stages.append(Recurrence(_restore_layer(entry["cell"], _take(path, tensors))))
+            initial = tensors.pop(f"{path}initial", None)
+            layer = _restore_layer(entry["cell"], _take(path, tensors))
+            stages.append(Recurrence(layer, initial=initial))
         elif stage_class is Sum:
             branches = enumerate(entry["branches"])
             stages.append(

@@ -8,6 +8,7 @@ from itertools import count
 import numpy as np
 
 from twogate.core.arrays import Array
+from twogate.core.branches import walk
 from twogate.core.chain import Chain
 from twogate.core.layers import build_layer, cell_of, weights_of
 from twogate.core.recurrent import Recurrent
@@ -61,9 +62,10 @@ class Replay:
         return found
 
     def initial(self, number: int, layers: slice) -> Array | tuple[Array, ...] | None:
-        if number or not self.state:
+        stages = [stage for stage in walk(self.chain.stages) if isinstance(stage, Recurrence)]
+        state = self.state if self.state and not number else stages[number].start(len(self.x))
+        if not (parts := tuple(part[layers] for part in state)):
             return None
-        parts = tuple(part[layers] for part in self.state)
         return parts if len(parts) == 2 else parts[0]
 
     def run(self, runner: _Runner) -> Array:
