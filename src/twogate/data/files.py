@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import math
+import codecs
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
+import chardet
 
 from twogate._files import StrPath
+from twogate.data.messages import flag, note
 from twogate.data.reading import Reading, reading_of, record
 from twogate.errors import FileError
 
-_NOISE = 0.2  # charset-normalizer's usual threshold
-
-
 XLSX, OLD_EXCEL, PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"  # how such files begin
+# With any further candidate, short files in Windows-1252 are mistaken for it.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 class TextFile(NamedTuple):
     path: str
-    name: str  # for messages
+    name: str  # for messages; it tells the encoding too, unless that is Unicode
     text: str  # without a byte-order mark, and with its line ends as they are
     reading: Reading
 
@@ -33,24 +33,30 @@ def read_bytes(path: StrPath) -> bytes:
         raise FileError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def decode(content: bytes, name: StrPath, expected: str = "a text file") -> TextFile:
-    """Detect the encoding of the file `name`, and apply it. Windows-1252 wins a tie."""
-    reading = reading_of(name)
-    if reading.encoding:
-        return TextFile(str(name), str(name), content.decode(reading.encoding), reading)
-    # With no threshold, valid UTF-8 is among the readings however odd its text, and it wins.
-    readings = charset_normalizer.from_bytes(content, threshold=math.inf)
-    best, plain = readings.best(), b"\0" not in content
-    if best is None or (not plain and best.chaos >= _NOISE):
-        raise FileError(f"{name} is not text. Expected {expected}.")
-
-    def merit(reading: charset_normalizer.CharsetMatch) -> tuple[bool, bool]:
-        names, tied = reading.could_be_from_charset, not best < reading
-        return plain and "utf_8" in names, tied and "cp1252" in names
-
-    chosen = max(readings, key=merit)
-    record(str(name), encoding=chosen.encoding)
-    return TextFile(str(name), str(name), str(chosen), reading)
+def decode(content: bytes, path: StrPath, expected: str = "a text file") -> TextFile:
+    """Apply the encoding that the user named, or else Unicode or Windows-1252."""
+    reading, name, option = reading_of(path), str(path), flag("encoding")
+    found = (
+        reading.encoding
+        or chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)[
+            "encoding"
+        ]
+    )
+    encoding = codecs.lookup(found or "utf-8").name
+    refusal = f"{path} is not text in {encoding}. Expected {expected}; {option} names its encoding."
+    try:
+        text = content.decode(encoding).removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise FileError(refusal) from error
+    if "\0" in text.rstrip("\0"):
+        raise FileError(refusal)
+    if not encoding.startswith("utf") and (odd := re.search(r"[^\0-\x7f]+\w*", text)):
+        before = re.split(r"\W", text[max(odd.start() - 20, 0) : odd.start()])[-1]
+        how = f"read as {encoding}, which gives {(before + odd[0])[:40]!r}; {option} names another"
+        note(f"{path} is {how}.")
+        name = f"{path} ({how})"
+    record(name, file=str(path), encoding=encoding)
+    return TextFile(str(path), name, text, reading)
 
 
 def read_lines(path: StrPath) -> list[str]:

@@ -73,7 +73,6 @@ def test_columns_are_found_in_any_case_and_an_exact_name_wins(tmp_path):
         ("", "is empty"),
         ("\n,,\n", "is empty"),
         ("date,sales\n", "no rows"),
-        ("1,2\n3,4\n", "Add a header"),
         ("sales,sales\n1,2\n", "several columns called 'sales'"),
         ("day,sales\n1,900\n2,1,200\n3,800\n", "line 3 has 3 cells"),
     ],

@@ -1,5 +1,9 @@
+import csv
+import io
+
 import openpyxl
 import pandas as pd
+import pytest
 
 from twogate.data.tables.writing import to_text, write_table
 
@@ -27,3 +31,11 @@ def test_harmless_labels_are_written_as_they_are(tmp_path):
     cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"][1:]
     assert [cell.value for cell in cells] == [*labels[:-1], "bell\ufffd"]
     assert {cell.data_type for cell in cells} == {"s"}
+
+
+@pytest.mark.parametrize("text", ["ok\r=3+3", "ok\r\n=3+3", 'say "a"\n=3+3'])
+def test_a_line_break_stays_inside_its_cell(text):
+    written = to_text(pd.DataFrame({"text": [text, "b"], "n": [1, 2]}))
+    rows = list(csv.reader(io.StringIO(written, newline="")))
+    assert rows == [["text", "n"], [text, "1"], ["b", "2"]]
+    assert written.endswith(",1\nb,2\n")

@@ -14,11 +14,14 @@ from twogate._files import StrPath
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
 from twogate.data.files import read_lines
+from twogate.data.reading import record
+from twogate.data.tables import TableReader, as_written, read_table
 from twogate.data.tables.numbers import LARGEST_VALUE
 from twogate.errors import FileError, InputError
 
 _STAMPED = re.compile(r"\(([^()]*),([^(),]*)\)")  # (time,value)
 _OUTER_COLON = re.compile(r":(?![^()]*\))")  # a time of day has colons too
+_NUMBERS = re.compile(rb"\W*\w*([\t,; ]+[-+.]?\d[\d.eE+-]*){8}")
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,33 @@ class TsFile:
     labels: list[str] | None  # None unless the file has class labels
 
 
-def is_ts_file(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".ts"
+def is_ts_file(source: object, or_rows: bool = False) -> bool:
+    """With `or_rows`, UCR's plain form counts too: no header, and a label and a series a row."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    if (path := Path(source)).suffix.lower() == ".ts":
+        return True
+    if not (or_rows and path.is_file()):
+        return False
+    with path.open("rb") as file:
+        return bool(_NUMBERS.match(file.read(1000).replace(b"\0", b"")))
+
+
+def _read_rows(path: StrPath) -> TsFile:
+    reader = TableReader(table := read_table(path, expect=["column 1"]))
+    label, *steps = table.columns
+    values = np.column_stack([reader.measurements(step) for step in steps])
+    within = np.logical_or.accumulate(np.isfinite(values)[:, ::-1], axis=1)[:, ::-1]
+    within[:, 0] = True  # the archive pads short series with NaN
+    record(table.name, layout="a label and then a series on each row")
+    table.log_notes()
+    starts = np.append(0, within.sum(axis=1).cumsum())
+    return TsFile(Ragged(values[within][:, None], starts), as_written(table.cells[label]).tolist())
 
 
 def read_ts(path: StrPath) -> TsFile:
+    if not is_ts_file(path):
+        return _read_rows(path)
     stripped = enumerate(map(str.strip, read_lines(path)), 1)
     lines = ((number, line) for number, line in stripped if line and line[0] not in "#%")
     tags: dict[str, list[str]] = {}

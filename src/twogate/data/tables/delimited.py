@@ -26,11 +26,11 @@ _NOT_A_ROW = re.compile(r"(sep=.|```\w*)\s*$")  # Excel's separator hint; a past
 def find_separator(text: str, known_names: Callable[[list[str]], int], texts: bool) -> str:
     """The one that uncovers the most column names, or else cuts the top rows most evenly.
 
-    With `texts`, a header of one name means that each line is one cell.
+    Spaces come last. With `texts`, a header of one name means that each line is one cell.
     """
     tops = {
         separator: [cells for _, cells in islice(_rows(text[:100_000], separator), TOP_ROWS)]
-        for separator in _SEPARATORS
+        for separator in _SEPARATORS + " "
     }
 
     def merit(separator: str) -> tuple[int, int]:
@@ -39,7 +39,11 @@ def find_separator(text: str, known_names: Callable[[list[str]], int], texts: bo
         names = max(map(known_names, tops[separator]), default=0)
         return names, count if width > 1 else int(separator == ",")
 
-    best = max(_SEPARATORS, key=merit)
+    best, spaced = max(_SEPARATORS, key=merit), tops.pop(" ")
+    if not texts and any(len(list(filter(None, cells))) > 1 for cells in spaced[:1] + spaced[-1:]):
+        header = max(spaced, key=known_names)
+        if (len(header) > 1 and known_names(header) > merit(best)[0]) or merit(best) == (0, 1):
+            return " "
     headers = [cells for top in tops.values() for cells in top if known_names(cells)]
     return _WHOLE_LINES if texts and {len(cells) for cells in headers} == {1} else best
 
@@ -77,6 +81,7 @@ def split_line(line: str, usual: str = "", width: int = 0) -> tuple[list[str], s
 
 def split_rows(text: str, separator: str, name: str) -> list[Row]:
     """All rows of the file `name`. An empty line has no cells."""
+    text = text.replace("\t", " ") if separator == " " else text
     try:
         rows = list(_rows(text, separator, strict=True))
     except csv.Error:
@@ -119,4 +124,7 @@ def _rows(text: str, separator: str, **dialect: Any) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect)
-    return ((reader.line_num, cells) for cells in reader)
+    for cells in reader:
+        while len(cells) > 512 and not any(cells[-256:]):  # a sheet saved up to its far edge
+            del cells[-256:]
+        yield reader.line_num, cells

@@ -3,213 +3,173 @@
 from __future__ import annotations
 
 import io
+import json
 import os
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from itertools import pairwise
-from pathlib import Path
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from twogate.data.files import OLD_EXCEL, PARQUET, XLSX, TextFile, decode, read_bytes
 from twogate.data.messages import flag, quoted
-from twogate.data.reading import reading_of, record
+from twogate.data.reading import Reading, reading_of, record
 from twogate.data.tables.delimited import TOP_ROWS, Row, find_separator, split_rows
+from twogate.data.tables.header import Grid, Wanted, check_density, checked, column_names, is_filled
 from twogate.data.tables.table import Dialect, Source, Table, fold
 from twogate.errors import FileError, InputError
 
+JSON_OBJECT = re.compile(r'\s*\{\s*"(\\.|[^"\\])*"\s*:')
+_JSON_ARRAY = re.compile(r"\s*\[" + JSON_OBJECT.pattern)
+
 
 def read_table(
-    source: Source,
-    *,
-    expect: Sequence[str] = (),
-    usual_sheet: str = "",
-    texts: bool = False,
+    source: Source, *, expect: Sequence[str] = (), usual_sheet: str = "", texts: bool = False
 ) -> Table:
-    """Read CSV, TSV, Parquet, xlsx or a dataframe.
+    """Read CSV and its relatives, JSON Lines, Parquet, xlsx or a dataframe.
 
     `expect` names columns that the caller will ask for. They point out the header below title
     rows, and the sheet among others. `usual_sheet` is preferred if it is such a sheet.
     With `texts`, a lone column may have commas without quotes, and its gaps are empty texts.
     """
-    table = _read(source, expect, reading_of(source).sheet, usual_sheet, texts)
-    table.reading = reading_of(source)
-    return table
-
-
-def _read(
-    source: Source, expect: Sequence[str], sheet: str | None, usual_sheet: str, texts: bool
-) -> Table:
+    reading, wanted = reading_of(source), Wanted(expect)
     if isinstance(source, pd.DataFrame):
-        return _from_frame(source, "the dataframe")
+        return _from_frame(source, "the dataframe", wanted, reading)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Expected a file's path or a dataframe, got {type(source).__name__}.")
-    path, content = Path(source), read_bytes(source)
+    name, content = str(source), read_bytes(source)
     if content.startswith(XLSX):
-        return _read_workbook(content, str(path), _folded(expect), sheet, usual_sheet, texts)
+        return _read_workbook(content, name, wanted, reading, usual_sheet, texts)
     if content.startswith(OLD_EXCEL):
-        raise FileError(f"{path} is an old or encrypted Excel workbook. Save it as .xlsx or CSV.")
-    if sheet is not None:
-        raise InputError(f"{flag('sheet')} is for xlsx workbooks, and {path} is not one.")
+        raise FileError(f"{name} is an old or encrypted Excel workbook. Save it as .xlsx or CSV.")
+    if reading.sheet is not None:
+        raise InputError(f"{flag('sheet')} is for xlsx workbooks, and {name} is not one.")
     if content.startswith(PARQUET):
-        return _read_parquet(content, str(path))
-    return table_of_text(decode(content, source, "CSV, TSV, Parquet or xlsx"), expect, texts)
+        try:
+            frame = pd.read_parquet(io.BytesIO(content))
+        except Exception as error:  # a damaged file fails in many ways
+            raise FileError(f"Cannot read {name} as Parquet: {error}") from error
+        return _from_frame(frame, name, wanted, reading)
+    file = decode(content, source, "CSV, TSV, JSON Lines, Parquet or xlsx")
+    return table_of_text(file, expect, texts)
 
 
 def table_of_text(file: TextFile, expect: Sequence[str], texts: bool) -> Table:
     """Do as `read_table` does with a text file that is read already."""
-    wanted = _folded(expect)
-    separator = find_separator(file.text, lambda cells: _matches(cells, wanted), texts)
-    rows = split_rows(file.text, separator, file.name)
-    return _from_rows(rows, file.name, wanted, Dialect(separator), texts)
+    if is_json(file):
+        return _read_json(file)
+    wanted, text = Wanted(expect), file.text
+    separator = file.reading.separator or find_separator(text, wanted.count_in, texts)
+    rows = split_rows(text, separator, file.name)
+    quotes = '\n"' in text[:10_000]
+    return Grid(rows, file.name, Dialect(separator), file.reading, quotes).table(wanted, texts)
 
 
-def _folded(names: Sequence[str]) -> set[str]:
-    return {fold(part) for name in names for part in (name, *name.split(","))}
+def is_json(file: TextFile) -> bool:
+    start = file.text[:10_000]
+    return not file.reading.separator and bool(JSON_OBJECT.match(start) or _JSON_ARRAY.match(start))
+
+
+def json_cells(value: object) -> dict[str, Any]:
+    """An object's cells. A list or object inside it stays JSON."""
+    if not isinstance(value, dict):
+        raise ValueError("expected an object")
+    return {
+        name: json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else cell
+        for name, cell in value.items()
+    }
+
+
+def _read_json(file: TextFile) -> Table:
+    """An object on each line, or one array of objects."""
+    whole, rows, line = bool(_JSON_ARRAY.match(file.text)), {}, 1
+    try:
+        if whole:
+            rows = dict(enumerate(map(json_cells, json.loads(file.text)), 1))
+        for line, text in enumerate(() if whole else re.split(r"\r\n?|\n", file.text), 1):
+            if text.strip():
+                rows[line] = json_cells(json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise FileError(
+            f"{file.name}, line {line}: {error}. Expected a JSON object for each row, on a line "
+            "of its own or in one array."
+        ) from error
+    names = list(dict.fromkeys(name for cells in rows.values() for name in cells))
+    check_density(file.name, len(rows), len(names), sum(map(len, rows.values())))
+    record(file.name, format="JSON" if whole else "JSON Lines")
+    cells = [[row.get(name) for name in names] for row in rows.values()]
+    frame = pd.DataFrame(cells, list(rows), column_names(enumerate(names, 1)), dtype=object)
+    return checked(Table(frame, file.name, Dialect(None if whole else "\n"), file.reading))
 
 
 def _read_workbook(
-    content: bytes, name: str, wanted: set[str], sheet: str | None, usual_sheet: str, texts: bool
+    content: bytes, name: str, wanted: Wanted, reading: Reading, usual_sheet: str, texts: bool
 ) -> Table:
+    from openpyxl import load_workbook
+
     try:
-        frames = pd.read_excel(
-            io.BytesIO(content),
-            sheet_name=None,
-            header=None,
-            dtype=object,
-            na_filter=False,
-            engine="openpyxl",
-        )
+        with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
+            book = load_workbook(io.BytesIO(content), True, data_only=True, keep_links=False)
+            sheets = {sheet.title: dict(_filled_cells(sheet)) for sheet in book.worksheets}
     except Exception as error:  # a damaged archive fails in many ways
         raise FileError(f"Cannot read {name} as an xlsx workbook: {error}") from error
-    sheets = {
-        title: list(enumerate(frame.to_numpy().tolist(), 1)) for title, frame in frames.items()
-    }
-    if sheet is not None:
-        titles = [title for title in sheets if fold(title) == fold(str(sheet))]
+    if (sheet := reading.sheet) is not None:
+        titles = [title for title in sheets if fold(title) == fold(sheet)]
         if not titles:
             raise InputError(f"{name} has no sheet {sheet!r}. Its sheets are {quoted([*sheets])}.")
     else:
         titles = [
             title
             for title, rows in sheets.items()
-            if any(_matches(cells, wanted) for _, cells in rows[:TOP_ROWS])
+            if any(wanted.count_in([*cells.values()]) for cells in [*rows.values()][:TOP_ROWS])
         ]
-    title = max(titles or sheets, key=lambda title: (title == usual_sheet, len(sheets[title])))
-    table = _from_rows(sheets[title], name, wanted, Dialect(sheet=title), texts)
+    title = max(titles or sheets, key=lambda t: (t == usual_sheet, len(sheets[t])), default="")
+    rows, columns = _without_empty_columns(sheets.get(title, {}), name, texts)
+    table = Grid(rows, name, Dialect(sheet=title), reading, numbers=columns).table(wanted, texts)
     if len(titles) > 1:
         which = "the sheet of training" if title == usual_sheet else "the longest sheet"
         table.note(f"Read {which}, {title!r}; {flag('sheet')} chooses another.")
     return table
 
 
-def _read_parquet(content: bytes, name: str) -> Table:
-    try:
-        frame = pd.read_parquet(io.BytesIO(content))
-    except Exception as error:  # a damaged file fails in many ways
-        raise FileError(f"Cannot read {name} as Parquet: {error}") from error
-    return _from_frame(frame, name)
+def _filled_cells(sheet: Any) -> Iterator[tuple[int, dict[int, Any]]]:
+    """Each row that has any, by their numbers. What lies between far cells is not looked at."""
+    from openpyxl.cell.cell import ERROR_CODES
+
+    sheet.reset_dimensions()  # or every row is as wide as the widest
+    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        blocks = ((start, row[start : start + 256]) for start in range(0, len(row), 256))
+        cells = row and {
+            column: int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+            for start, block in blocks
+            if block.count(None) < len(block)
+            for column, cell in enumerate(block, start + 1)
+            if cell is not None and is_filled(cell)
+        }
+        if cells:
+            yield number, {n: float("nan") if c in ERROR_CODES else c for n, c in cells.items()}
 
 
-def _from_frame(frame: pd.DataFrame, name: str) -> Table:
+def _without_empty_columns(
+    sheet: Mapping[int, Mapping[int, Any]], name: str, texts: bool
+) -> tuple[list[Row], list[int]]:
+    columns = sorted({column for cells in sheet.values() for column in cells})
+    check_density(name, len(sheet), len(columns), sum(map(len, sheet.values())))
+    numbers = range(1, max(sheet) + 1) if texts and len(columns) == 1 else sheet
+    return [(n, [sheet.get(n, {}).get(column, "") for column in columns]) for n in numbers], columns
+
+
+def _from_frame(frame: pd.DataFrame, name: str, wanted: Wanted, reading: Reading) -> Table:
     dated = isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex)
     if dated and frame.index.name is None and "time" not in frame.columns:
         frame = frame.rename_axis("time")
     levels = frame.index.names
     frame = frame.reset_index(drop=any(n is None or n in frame.columns for n in levels))
-    frame.index = pd.RangeIndex(1, len(frame) + 1)
-    table = _checked(Table(frame.set_axis(_names(frame.columns), axis=1), name))
+    frame.index, frame.attrs = pd.RangeIndex(1, len(frame) + 1), {}
+    frame = frame.set_axis(column_names(enumerate(frame.columns, 1)), axis=1)
+    table = checked(Table(frame, name, reading=reading))
     for column, cells in table.cells.items():
         if cells.dtype == object and pd.api.types.infer_dtype(cells) == "bytes":
             table.cells[column] = cells.str.decode("utf-8", "replace")
-    return table
-
-
-def _from_rows(
-    rows: list[Row], name: str, wanted: set[str], dialect: Dialect, texts: bool
-) -> Table:
-    filled = [row for row in rows if any(map(_filled, row[1]))]
-    if not filled:
-        raise InputError(f"{name} is empty. Expected a header and rows of data.")
-    header_line, header = max(
-        filled[:TOP_ROWS], key=lambda row: (_matches(row[1], wanted), _words(row[1]))
-    )
-    width, separator = len(header), dialect.separator
-    if width == 1 and texts:
-        filled = _with_gaps([row for row in rows if row[0] > header_line])
-    elif width == 1 and separator:  # here a row of "" is an empty cell, and not an empty line
-        filled = [row for row in rows if row[1]]
-    body = [row for row in filled if row[0] > header_line]
-    table = Table(pd.DataFrame(), name, replace(dialect, header=header_line))
-    record(name, **table.dialect.facts)
-    if not _words(header):
-        raise InputError(
-            f"{table.place(header_line)}: expected column names, found {quoted(header)}. "
-            "Add a header row."
-        )
-    above = [cells for line, cells in filled if line < header_line]
-    if width > 8 and _words(header) == 1 and any(all(map(_filled, c[1:])) for c in above if c[8:]):
-        raise InputError(
-            f"{table.place(header_line)}: the values of {header[0]!r} run along a row. Transpose "
-            "the table, so that each series is a column."
-        )
-    for line, cells in body:
-        if len(cells) != width:
-            if any(map(_filled, cells[width:])):
-                raise InputError(
-                    f"{table.place(line)} has {len(cells)} cells and the header has {width}. "
-                    f"Put quotes around a cell that contains {separator!r}."
-                )
-            cells[:] = cells[:width] + [""] * (width - len(cells))
-    frame = pd.DataFrame(
-        [cells for _, cells in body],
-        index=[line for line, _ in body],
-        columns=_names(header),
-        dtype="str" if separator else object,
-    )
-    used = [
-        _filled(cell) or any(_filled(row[1][i]) for row in body) for i, cell in enumerate(header)
-    ]
-    table.cells = frame.loc[:, used]
-    return _checked(table)
-
-
-def _with_gaps(rows: list[Row]) -> list[Row]:
-    """The rows of a lone column, with the empty lines between them unless every row has one."""
-    written = [index for index, (_, cells) in enumerate(rows) if cells]
-    if len(written) > 2 and all(after > before + 1 for before, after in pairwise(written)):
-        return [rows[index] for index in written]
-    return rows[: written[-1] + 1] if written else []
-
-
-def _checked(table: Table) -> Table:
-    if table.cells.empty:
-        raise InputError(f"{table.name} has no rows of data.")
-    repeated = [name for name, count in Counter(table.columns).items() if count > 1]
-    if repeated:
-        raise InputError(
-            f"{table.name} has several columns called {quoted(repeated)}. Rename them."
-        )
-    return table
-
-
-def _names(header: Iterable[object]) -> list[str]:
-    return [
-        unicodedata.normalize("NFC", str(cell)).strip() or f"column {number}"
-        for number, cell in enumerate(header, 1)
-    ]
-
-
-def _filled(cell: object) -> bool:
-    return not isinstance(cell, str) or bool(cell.strip())
-
-
-def _matches(cells: list[Any], wanted: set[str]) -> int:
-    return len(wanted & {fold(str(cell)) for cell in cells if _filled(cell)})
-
-
-def _words(cells: list[Any]) -> int:
-    return sum(isinstance(cell, str) and any(map(str.isalpha, cell)) for cell in cells)
+    return wanted.down_columns(table)

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from twogate.data.messages import note, quoted
+from twogate.data.messages import flag, note, quoted
 from twogate.data.reading import SEPARATOR_NAMES, Facts, Reading
 from twogate.errors import InputError
 
@@ -31,6 +31,11 @@ class Dialect:
     separator: str | None = None  # None unless the source is text
     sheet: str = ""  # its title, if the source is a workbook
     header: int = 0  # the number of the line with the columns' names, if there is one
+
+    @property
+    def numbered(self) -> bool:
+        """Whether the columns have no names, and go by their numbers."""
+        return not self.header and bool(self.sheet or self.separator not in (None, "\n"))
 
     @property
     def facts(self) -> Facts:
@@ -69,7 +74,8 @@ class Table:
         """Return the column called `wanted`, whatever its letter case and spacing, or None."""
         if wanted in self.columns:
             return wanted
-        matches = [name for name in self.columns if fold(name) == fold(wanted)]
+        folded = {fold(wanted), fold(f"column {wanted}") if self.dialect.numbered else None}
+        matches = [name for name in self.columns if fold(name) in folded]
         if len(matches) > 1:
             raise InputError(
                 f"{self.name}: {wanted!r} could be any of the columns {quoted(matches)}. "
@@ -83,6 +89,10 @@ class Table:
         if found is None:
             close = difflib.get_close_matches(wanted, self.columns, n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
+            if self.dialect.numbered:
+                hint = f" It has no header, so give numbers; {flag('header')} names its line."
+            elif self.dialect.header and not close:
+                hint = f" {flag('header')} names another line of names, or none."
             raise InputError(
                 f"{self.name} has no column {wanted!r}. Its columns are "
                 f"{quoted(self.columns, limit=30)}.{hint}"
@@ -134,13 +144,18 @@ def as_list(option: object) -> list[str]:
     return [] if option is None else [str(option)]
 
 
+def _spelled(cells: pd.Series) -> pd.Series:
+    # Before pandas 3, a missing cell becomes the text "nan".
+    return cells.astype("str").where(cells.notna().to_numpy(), "")
+
+
 def as_text(cells: pd.Series) -> pd.Series:
     """Return cells as trimmed text in one Unicode form, with "" for an empty cell."""
-    return cells.astype("str").fillna("").str.normalize("NFKC").str.strip()
+    return _spelled(cells).str.normalize("NFKC").str.strip()
 
 
 def as_written(cells: pd.Series) -> pd.Series:
     """Return labels, ids or texts as trimmed text, with "" for an empty cell."""
     if pd.api.types.is_float_dtype(cells):  # one empty cell turns a dataframe's 7 into 7.0
-        return cells.astype("str").fillna("").str.removesuffix(".0")
-    return cells.astype("str").fillna("").str.normalize("NFC").str.strip()
+        return _spelled(cells).str.removesuffix(".0")
+    return _spelled(cells).str.normalize("NFC").str.strip()

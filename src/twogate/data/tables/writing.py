@@ -22,7 +22,10 @@ _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 2**20, 2**14, 2**15 - 1
 def to_text(frame: pd.DataFrame, separator: str = ",") -> str:
     """Return the table as CSV, with an apostrophe before text that could be a formula."""
     inert = _with_texts(frame, lambda text: f"'{text}" if _is_risky(text) else text)
-    return inert.to_csv(index=False, sep=separator, lineterminator="\n")
+    # A cell is quoted if it has a character of the line's end, so that must have both.
+    parts = inert.to_csv(index=False, sep=separator, lineterminator="\r\n").split('"')
+    parts[::2] = [outside.replace("\r\n", "\n") for outside in parts[::2]]
+    return '"'.join(parts)
 
 
 def to_records(frame: pd.DataFrame) -> list[dict[Hashable, Any]]:
@@ -81,6 +84,6 @@ def _with_texts(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFra
         return change(cell) if isinstance(cell, str) else cell
 
     frame = frame.copy(deep=False)
-    for column in frame.select_dtypes(["object", "str", "category"]):
+    for column in frame.columns[[dtype.kind in "OU" for dtype in frame.dtypes]]:
         frame[column] = frame[column].map(changed)
     return frame.rename(columns=changed)

@@ -79,7 +79,7 @@ class Layout:
     def is_conllu(self) -> bool:
         if self._plus_fields():
             return True
-        if self.name.lower().endswith(".conllu") and self.width > 2:
+        if re.search(r"(?i)\.conllu( \(|$)", self.name) and self.width > 2:
             return any(_ID.fullmatch(cells[0]) for cells in self.sample)
         return self.width == 10 and self.numbered
 
@@ -106,7 +106,7 @@ class Layout:
         if self.tabbed and not any(" " in cells[-1] for cells in self.sample):
             return True
         tagged = self._mostly(any(cell in known_tags for cell in cells) for cells in self.sample)
-        named = self.name.lower().endswith((".conll", ".iob", ".iob2", ".bio"))
+        named = bool(re.search(r"(?i)\.(conll|iob2?|bio)( \(|$)", self.name))
         return self.regular >= 0.9 and (named or tagged)
 
     def _mostly(self, lines: Iterable[bool]) -> bool:

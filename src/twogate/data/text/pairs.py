@@ -15,7 +15,7 @@ from twogate.data.files import read_unless_binary
 from twogate.data.messages import flag, quoted
 from twogate.data.reading import reading_of
 from twogate.data.tables import Source, Table, fold, read_table
-from twogate.data.tables.loading import table_of_text
+from twogate.data.tables.loading import is_json, table_of_text
 from twogate.data.text.pair_lines import GAP, SOURCE_NAMES, TARGET_NAMES, Lines, could_be_header
 from twogate.errors import InputError
 
@@ -124,6 +124,8 @@ def _lines_of(data: Source) -> Lines | None:
 
 
 def _has_header(lines: Lines, usual: Layout | None) -> bool:
+    if is_json(lines.file):
+        return True
     if (header := lines.file.reading.header) is not None:
         return header > 0
     if usual and usual.source and lines.has_column(usual.source, usual.target):

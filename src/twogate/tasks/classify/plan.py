@@ -63,7 +63,7 @@ class Columns:
         return inputs, labels, cases
 
     def _read(self, data: Source) -> tuple[Texts | Signals, Cases]:
-        if is_ts_file(data):
+        if is_ts_file(data, or_rows=not (self.label or self.id or self.text)):
             names = [field.name for field in fields(Columns)]
             self._refuse(names, "is for tables, and a .ts file describes itself")
             return Signals.of_ts_file(cast("StrPath", data))

@@ -88,7 +88,7 @@ class Signals:
         return signals, signals._table_cases(reader, groups, label)
 
     def read(self, data: Source, label: str | None, usual_sheet: str) -> Cases:
-        if is_ts_file(data):
+        if is_ts_file(data, or_rows=self.names == ["dim_0"]):
             return self._ts_cases(read_ts(cast("StrPath", data)), str(data))
         inputs = self.input_columns
         table = read_table(data, expect=[self.column, *inputs], usual_sheet=usual_sheet)

@@ -17,6 +17,7 @@ from twogate.data.files import read_unless_binary
 from twogate.data.messages import flag, note, quoted
 from twogate.data.reading import reading_of
 from twogate.data.tables import Source, Table, fold, read_table
+from twogate.data.tables.loading import is_json, table_of_text
 from twogate.data.text.conll import TAG_NAMES, WORD_NAMES, Layout, lines
 from twogate.data.text.sentences import Row, Sentences
 from twogate.errors import InputError
@@ -104,6 +105,8 @@ class _Reader:
             if (suffix != ".csv" or reading.separator) and (
                 file := read_unless_binary(data, "CoNLL, text or a table")
             ):
+                if is_json(file):
+                    return table_of_text(file, expect, texts=False)
                 layout = Layout.of(file.name, file.text)
                 top = {fold(cell.strip('"')) for cells in layout.sample[:1] for cell in cells}
                 names = top & {*map(fold, expect)}
