@@ -26,6 +26,7 @@ from twogate.graph.stream import GraphStream
 from twogate.lab.inspection.report import Inspection
 from twogate.tasks.base import ChainModel, TaskModel
 from twogate.tasks.classify.model import Classifier
+from twogate.tasks.regress.model import Regressor
 from twogate.tasks.forecast.model import ChainForecaster, Forecaster
 from twogate.tasks.tag.model import Tagger
 from twogate.tasks.translate.model import Translator
@@ -37,7 +38,8 @@ RESULTS = {
     ChainModel: ["__call__", "input_names", "output_names", "stream"],
     Forecaster: ["predict", "evaluate"],
     ChainForecaster: ["last_window"],
-    Classifier: ["labels", "encode", "predict", "evaluate"],
+    Classifier: ["labels", "per_step", "__call__", "encode", "predict", "evaluate"],
+    Regressor: [],
     Tagger: ["tags", "predict", "evaluate"],
     Translator: ["predict", "evaluate"],
     Trace: [],

@@ -25,6 +25,8 @@ MOVED: dict[str, str] = {
     "data.sequences.Choice": "data.series.features.CategoricalColumn",
     "data.spacing.Spacing": "data.tables.spacing.Spacing",
     "data.vocabulary.Vocabulary": "data.text.vocabulary.Vocabulary",
+    "tasks.classify.signals.Signals": "tasks.supervised.signals.Signals",
+    "tasks.classify.texts.Texts": "tasks.supervised.texts.Texts",
     "tasks.forecast.extremes.Extremes": "tasks.forecast.outliers.ValueRange",
     "tasks.forecast.seen.Seen": "tasks.forecast.coverage.TrainingCoverage",
     "tasks.forecast.seen.Span": "tasks.forecast.coverage.Span",

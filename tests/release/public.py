@@ -17,7 +17,7 @@ import twogate.flax.linen
 import twogate.jax
 import twogate.keras
 import twogate.torch
-from tests.release.stored import FOLDER
+from tests.release.stored import FOLDER, path_of
 from twogate.api.training import own_defaults
 from twogate.cli.app import build_app
 from twogate.data.reading import OPTIONS as READING_OPTIONS
@@ -63,7 +63,7 @@ def _objects():
     graph = tg.load(FOLDER / "version_2" / "graph_denoiser.safetensors")
     yield from {"Graph": graph, "graph's stream": graph.stream()}.items()
     for name in (*TASKS, "forecast_many"):
-        yield f"{name} model", tg.load(FOLDER / "version_1" / f"{name}.safetensors")
+        yield f"{name} model", tg.load(path_of(name))
 
 
 def _commands(name, command):

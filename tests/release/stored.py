@@ -19,6 +19,7 @@ from twogate.core.weights import Sizes
 
 FOLDER = Path(__file__).with_name("stored")
 _NEW_KINDS = ("layer_norm", "mingru", "mingru_positive", *PRECISIONS)  # which need version 2
+_NEW_KINDS += ("classify_steps", "regress", "regress_sequences")
 # Released models, and the precision that each is stored in again.
 _QUANTIZED = {
     "chain_tagger": "int8",
@@ -26,6 +27,11 @@ _QUANTIZED = {
     "classify": "int8",
     "layer_lstm_projected": "float16",
 }
+
+
+def path_of(name):
+    """The stored model of this name, in whichever version."""
+    return next(FOLDER.glob(f"*/{name}.safetensors"))
 
 
 def answers(path):

@@ -52,7 +52,7 @@ def test_the_files_cover_every_version_task_and_stage():
 
 @pytest.mark.parametrize("name", ["layer_gru_deep", "chain_text", *TASKS])
 def test_a_file_from_a_later_version_says_so(name, tmp_path):
-    path = stored.FOLDER / "version_1" / f"{name}.safetensors"
+    path = stored.path_of(name)
     later = json.loads(description(path)) | {"format_version": FORMAT_VERSION + 1, "type": "new"}
     arrays = safetensors.numpy.load_file(path)
     safetensors.numpy.save_file(arrays, tmp_path / "later", {"twogate": json.dumps(later)})

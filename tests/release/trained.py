@@ -27,6 +27,8 @@ CUTS = {
     "forecast_quantiles": ("forecast_many", 9),
     "classify": ("classify", 40),
     "classify_refit": ("classify_long_table", 3),
+    "classify_steps": ("classify_steps", 40),
+    "regress": ("regress", 20),
     "tag": ("tag", 85),
     "translate": ("translate", 9),
 }
@@ -66,7 +68,7 @@ def _freeze_checkpoint(name, variety, steps_left, scratch):
 
 def _objects():
     for variety in VARIETIES:
-        model = tg.load(next(stored.FOLDER.glob(f"*/{variety}.safetensors")))
+        model = tg.load(stored.path_of(variety))
         model.predict(data_of(variety))  # which fills its caches
         yield variety, model
     for name in MODULES:

@@ -16,6 +16,9 @@ VARIETIES = {
     "classify": "classify",
     "classify_long_table": "classify",
     "classify_ts": "classify",
+    "classify_steps": "classify",
+    "regress": "regress",
+    "regress_sequences": "regress",
     "tag": "tag",
     "tag_conllu": "tag",
     "translate": "translate",
@@ -73,6 +76,34 @@ def _classify_ts(sentences, rng):
     return ".ts", "\n".join(lines) + "\n", {}
 
 
+def _classify_steps(sentences, rng):
+    rows = [
+        (f"r{n}", rng.normal(len(word) > 2), word[0], "long" if len(word) > 2 else "short")
+        for n, words in enumerate(sentences[:30])
+        for word in words
+    ]
+    table = pd.DataFrame(rows, columns=["recording", "tilt", "mode", "size"])
+    table.loc[::7, "size"] = ""
+    return ".csv", table, {"id": "recording", "label": "size", "per_step": True}
+
+
+def _regress(_sentences, rng):
+    """One record, long enough to train in chunks with a carried state."""
+    flow = pd.Series(rng.normal(size=530))
+    table = pd.DataFrame({"flow": flow, "level": 20 + flow.rolling(4).sum()})
+    return ".csv", table, {"target": "level", "batch_size": 3, "epochs": 3}
+
+
+def _regress_sequences(sentences, rng):
+    rows = [
+        (n, step, rng.normal(len(words)), len(words), n % 3)
+        for n, words in enumerate(sentences[:30])
+        for step in range(len(words))
+    ]
+    table = pd.DataFrame(rows, columns=["batch", "step", "heat", "yield", "faults"])
+    return ".csv", table, {"id": "batch", "target": "yield,faults"}
+
+
 def _tag(sentences, _rng):
     blocks = ["".join(f"{word}\t{word[-1].upper()}\n" for word in words) for words in sentences]
     return ".conll", "\n".join(blocks), {}
@@ -100,7 +131,8 @@ def _translate_dictionary(sentences, _rng):
 
 
 def flags(options):
-    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    spelled = {name: "" if value is True else f"={value}" for name, value in options.items()}
+    return [f"--{name.replace('_', '-')}{value}" for name, value in spelled.items()]
 
 
 def weights(path):

@@ -69,9 +69,10 @@ def _runs(
             x, lengths = trials.chain_sample(subject.chain, subject.length, sample), None
         if subject.length:
             return [{"x": x}], every
+        answers = every if subject.chain.returns_sequences else slice(-1, None)
         if lengths is None:
             return [{"x": row} for row in x], every
-        return [{"x": row[:n]} for row, n in zip(x, lengths, strict=True)], slice(-1, None)
+        return [{"x": row[:n]} for row, n in zip(x, lengths, strict=True)], answers
     return [next(subject.noise()) if sample is None else subject.sample(sample)], every
 
 

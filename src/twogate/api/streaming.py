@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,9 +19,9 @@ from twogate.graph.sizes import listed
 from twogate.tasks.base import ChainModel, TaskModel
 
 if TYPE_CHECKING:
-    from twogate.tasks.classify.model import Classifier
-    from twogate.tasks.classify.streaming import SequenceStreams
     from twogate.tasks.forecast.streaming import ForecastStream
+    from twogate.tasks.supervised.model import SupervisedModel
+    from twogate.tasks.supervised.streaming import SequenceStreams
 
 _PLACE = re.compile(rf"^{SOURCE}, lines? [^:]*: ")  # an answer has its own line number
 
@@ -39,11 +39,11 @@ def stream_lines(model: Model, lines: Iterable[str]) -> Iterator[Answer]:
     """Feed `model` one row per line, in constant memory. A bad line leaves the state as it was.
 
     A row holds the model's inputs, or one token. After a header, a trained task takes the rows of a
-    table like the one that it was trained on. To a classifier of texts, each line is a whole text.
+    table like the one that it was trained on. To a model of texts, each line is a whole text.
     A graph's row is its step's inputs, flattened and in order. Empty lines are passed over.
     """
-    if (classifier := _classifier(model)) and classifier.chain.takes_tokens:
-        yield from _texts(classifier, lines)
+    if (task := _supervised(model)) and task.chain.takes_tokens:
+        yield from _texts(task, lines)
         return
     session = _GraphSession(model) if isinstance(model, Graph) else _Session(model)
     for number, line in enumerate(lines, start=1):
@@ -54,16 +54,17 @@ def stream_lines(model: Model, lines: Iterable[str]) -> Iterator[Answer]:
             yield Answer(number, error=_PLACE.sub("", str(error)))
 
 
-def _classifier(model: object) -> "Classifier | None":
-    classifies = isinstance(model, ChainModel) and model.task == "classify"
-    return cast("Classifier", model) if classifies else None
+def _supervised(model: object) -> "SupervisedModel[Any] | None":
+    has_cases = isinstance(model, ChainModel) and model.task in ("classify", "regress")
+    return cast("SupervisedModel[Any]", model) if has_cases else None
 
 
-def _texts(model: "Classifier", lines: Iterable[str]) -> Iterator[Answer]:
-    from twogate.tasks.classify.texts import Texts
+def _texts(model: "SupervisedModel[Any]", lines: Iterable[str]) -> Iterator[Answer]:
+    from twogate.tasks.supervised.texts import Texts
 
     assert isinstance(model._inputs, Texts)
-    note: str | None = "each line is a text, and each answer has the labels' probabilities."
+    answers = "labels' probabilities" if model.task == "classify" else "targets"
+    note: str | None = f"each line is a text, and each answer has the {answers}."
     for number, line in enumerate(lines, start=1):
         if "\0" in line:
             yield Answer(number, error="expected UTF-8 text, got NUL bytes. Is it UTF-16?")
@@ -157,12 +158,12 @@ class _Session:
     def _table_under(self, row: Row) -> "ForecastStream | SequenceStreams | None":
         """What answers the rows under this header, unless they are the network's own inputs."""
         model = self._model
-        if (classifier := _classifier(model)) and row.cells != classifier.input_names:
-            from twogate.tasks.classify.signals import Signals
-            from twogate.tasks.classify.streaming import SequenceStreams
+        if (task := _supervised(model)) and row.cells != task.input_names:
+            from twogate.tasks.supervised.signals import Signals
+            from twogate.tasks.supervised.streaming import SequenceStreams
 
-            assert isinstance(classifier._inputs, Signals)
-            return SequenceStreams(self._chain, classifier._inputs, row)
+            assert isinstance(task._inputs, Signals)
+            return SequenceStreams(self._chain, task._inputs, row)
         if isinstance(model, ChainModel) and row.cells != model.input_names:
             from twogate.tasks.forecast.model import Forecaster
             from twogate.tasks.forecast.streaming import ForecastStream

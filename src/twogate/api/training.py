@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 def train(
     task: str,
-    data: "Source",
+    data: "Source | tuple[Any, Any]",
     *,
     output: StrPath | None = None,
     init: TaskModel | StrPath | None = None,
@@ -41,6 +42,9 @@ def train(
     **options: Any,
 ) -> TaskModel:
     """Train a model for `task` on a file or dataframe, and return it.
+
+    To classify or regress, `data` and `validation` may also be a tuple `(X, y)`. X is (cases, time,
+    features), a list of (time, features), or texts; y has a value for each case, or for each step.
 
     The options are those of `twogate train`, as keywords: `target="y"`, `batch_size=32`. One that
     is None takes its default. The model's `report` holds what training measured.
@@ -189,12 +193,10 @@ def own_defaults(task: str) -> dict[str, Any]:
 
 def _digest(table: object) -> str:
     if not isinstance(table, str | os.PathLike):
-        import pandas as pd
-
-        if not isinstance(table, pd.DataFrame):
-            raise InputError(f"Expected a file's path or a dataframe, got {type(table).__name__}.")
-        rows = pd.util.hash_pandas_object(table.astype("str")).to_numpy()
-        return hashlib.sha256(repr(list(table.columns)).encode() + rows.tobytes()).hexdigest()
+        digest = hashlib.sha256()
+        for part in _contents(table):
+            digest.update(part)
+        return digest.hexdigest()
     try:
         if Path(table).is_fifo() or Path(table).is_char_device():
             return "a pipe"  # it can be read only once, and that is for the task
@@ -202,6 +204,32 @@ def _digest(table: object) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise FileError(f"Cannot read {table}: {error.strerror}.") from error
+
+
+def _contents(data: Any, depth: int = 0) -> Iterator[bytes]:
+    """What is in a dataframe, a Series, an array, or lists of those."""
+    import pandas as pd
+
+    if isinstance(data, pd.Series) and len(data) and np.ndim(data.iloc[0]):
+        data = data.tolist()  # sequences, which would be cut short if they were spelled
+    if isinstance(data, pd.DataFrame | pd.Series):
+        table = pd.DataFrame(data)
+        yield repr(list(table.columns)).encode()
+        yield pd.util.hash_pandas_object(table.astype("str")).to_numpy().tobytes()
+    elif hasattr(data, "__array__") and (array := np.asarray(data)).dtype != object:
+        yield f"{array.dtype}{array.shape}".encode()
+        yield array.tobytes()
+    elif isinstance(data, list | tuple) or (hasattr(data, "__array__") and np.ndim(data)):
+        yield b"["
+        for item in data:
+            yield from _contents(item, depth + 1)
+        yield b"]"
+    elif depth:
+        yield f"{data!r},".encode()
+    else:
+        raise InputError(
+            f"Expected a file's path, a dataframe or arrays (X, y), got {type(data).__name__}."
+        )
 
 
 def _check_model_name(path: StrPath) -> None:

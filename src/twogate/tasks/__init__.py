@@ -10,7 +10,7 @@ from twogate.training.options import TrainingOptions
 
 # Each is a package with `DEFAULTS`; `model.Model`, a TaskModel; and `training.Task`, the life cycle
 # that makes one. The last two are imported on use, since pandas and PyTorch are slow to load.
-TASKS = ("forecast", "classify", "tag", "translate")
+TASKS = ("forecast", "classify", "regress", "tag", "translate")
 
 
 def defaults_of(task: str) -> TrainingOptions:

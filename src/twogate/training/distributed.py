@@ -61,6 +61,13 @@ class ProcessGroup:
         self.broadcast([torch.frombuffer(buffer, dtype=torch.uint8)])
         return bytes(buffer)
 
+    def merge_rows(self, tensor: Tensor) -> None:
+        """Give every rank all rows of `tensor`, each from the rank whose shard has that row."""
+        if self.size > 1:
+            tensor[torch.arange(len(tensor)) % self.size != self.rank] = 0
+            with self._contact():
+                dist.all_reduce(tensor)
+
     def average_gradients(
         self, parameters: Sequence[nn.Parameter], total: float, terms: int
     ) -> tuple[float, int]:

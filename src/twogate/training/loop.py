@@ -201,6 +201,9 @@ class _Loop(Generic[NetworkT]):
             total, terms = loss.total.item(), loss.terms
             torch.autograd.backward(loss.total / max(terms, 1))
         total, terms = self.group.average_gradients(self._parameters, total, terms)
+        # What each row of a batch carries to the next, such as its state, goes into checkpoints.
+        if (carried := getattr(self.run.network, "carried", None)) is not None:
+            self.group.merge_rows(carried)
         if not math.isfinite(total):
             raise self._diverged(total)
         return total / max(terms, 1)

@@ -13,7 +13,7 @@ from tests.tasks.classify.helpers import as_ts, probabilities, sequences, train
 from twogate.api.device import export_c
 from twogate.api.streaming import stream_lines
 from twogate.errors import InputError
-from twogate.tasks.classify.plan import Columns
+from twogate.tasks.classify.plan import Options
 
 COLUMNS = {"id": "run", "label": "way"}
 TRAINING, NEW = sequences(40, seed=0), sequences(12, seed=1)
@@ -29,8 +29,7 @@ def by_id(model, data):
 
 
 def chosen(table, **options):
-    defaults = dict.fromkeys(["text", "time", "features", "missing"])
-    return Columns(**defaults | COLUMNS | options).read(table)
+    return Options(**COLUMNS | options).read(table)
 
 
 def test_it_learns_from_the_order_of_the_steps(model):

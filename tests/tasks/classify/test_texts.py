@@ -17,9 +17,9 @@ from twogate.api.streaming import stream_lines
 from twogate.errors import ConversionError, FileError, InputError
 from twogate.tasks import restore
 from twogate.tasks.classify import DEFAULTS
-from twogate.tasks.classify.network import ClassifierNetwork, Labelling
+from twogate.tasks.supervised.network import ClassifierNetwork, Labelling
 from twogate.tasks.classify.plan import Columns, split
-from twogate.tasks.classify.texts import MOST_WORDS
+from twogate.tasks.supervised.texts import MOST_WORDS
 
 COLUMNS = {"text": "text", "label": "label"}
 TRAINING, NEW = texts(100, seed=0), texts(30, seed=1)

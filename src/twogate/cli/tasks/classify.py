@@ -1,57 +1,39 @@
 """The options of a classifier, and its scores in tables and in words."""
 
-from pathlib import Path
 from typing import Annotated, Any
-
-import typer
 
 from twogate.cli.options import DataFile, Missing, option
 from twogate.cli.output import results
+from twogate.cli.tasks import supervised
 from twogate.cli.tasks.labels import print_label_metrics
 
 
 def options(
     file: DataFile,
     label: Annotated[str | None, option("COL", "The labels to learn.")] = None,
-    text: Annotated[str | None, option("COL", "The texts.")] = None,
-    id: Annotated[
-        str | None, option("COL", "Which sequence each row of a long table belongs to.")
-    ] = None,
-    time: Annotated[
-        str | None, option("COL", "The order of a sequence's rows, or none. Default: found.")
-    ] = None,
-    features: Annotated[
-        list[str] | None, option("A,B", "A sequence's inputs. Default: every useful column.")
-    ] = None,
+    text: supervised.Text = None,
+    id: supervised.Id = None,
+    per_step: supervised.PerStep = None,
+    time: supervised.Time = None,
+    features: supervised.Features = None,
     missing: Missing = None,
-    bidirectional: Annotated[
-        bool,
-        typer.Option(
-            "--bidirectional", help="Also read backward: better on texts, but no C export."
-        ),
-    ] = False,
-    validation: Annotated[
-        Path | None, option("FILE", "Data to stop by, in place of a tenth of FILE.")
+    class_weight: Annotated[
+        str | None, option("WEIGHTS", "What each label's mistakes cost: balanced, or a=3,b=1.")
     ] = None,
+    bidirectional: supervised.Bidirectional = False,
+    validation: supervised.Validation = None,
 ) -> None:
-    """Learn to label texts (--text, --label) or numeric sequences (--id, --label; or a .ts)."""
+    """Learn to label texts (--text), numeric sequences (--id, or a .ts) or steps (--per-step)."""
 
 
 def print_training(report: dict[str, Any]) -> None:
-    kind, rows = report["kind"], report["rows"]
-    time = ", ".join(report["time"]) or "the file"
-    order = f", with steps in the order of {time}" if kind == "sequences" else ""
-    results.print(f"{len(report['labels']):,} labels, from {', '.join(report['inputs'])}{order}.")
-    results.print(
-        f"{kind.capitalize()}: {rows['training']:,} training, {rows['validation']:,} validation. "
-        f"Best epoch: {report['best_epoch']} of {report['epochs']}.\n"
-    )
-    print_label_metrics(report, f"validation {kind}")
+    supervised.print_data(report, f"{len(report['labels']):,} labels")
+    print_label_metrics(report, f"validation {report['kind']}")
     trivial = 1 - report["standing"]["trivial"]
     verdict = ", so the model has learned nothing of use" * (report["accuracy"] <= trivial + 1e-9)
     results.print(f"Always giving the commonest label scores {trivial:.2%}{verdict}.")
-    if report["refit_epochs"]:
-        results.print(f"After this test, the model was trained again on all {kind}.")
+    score = "{accuracy:.2%}, with macro F1 {macro_f1:.2%}".format_map(report["baseline"])
+    supervised.print_baseline(report, "logistic regression", score)
 
 
 def print_evaluation(metrics: dict[str, Any]) -> None:

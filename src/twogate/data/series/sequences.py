@@ -41,7 +41,10 @@ class Grouping:
 
     @classmethod
     def by(cls, table: Table, column: str) -> Grouping:
-        """Group by an id column, with the rows in the table's order."""
+        """Group by an id column, with the rows in the table's order. Without one, all are one."""
+        if not column:
+            rows = np.arange(len(table.cells))
+            return cls(np.array([""], object), np.zeros_like(rows), rows)
         cells = as_written(table.cells[column])
         if (cells == "").any():
             raise InputError(
@@ -83,21 +86,29 @@ class Grouping:
         """The number of rows with the same id and time as the one before."""
         return int((~self.changes(self.times).astype(bool)).sum())
 
-    def labels(self, table: Table, column: str) -> Array:
-        """Each sequence's label, which one of its rows is enough to give; "" if none does."""
-        cells = as_written(table.cells[column])
-        rows = np.flatnonzero(cells != "")[::-1]
-        text, owners = cells.to_numpy(object)[rows], self.owners[rows]
-        labels = np.full(len(self.ids), "", object)
-        labels[owners] = text
-        if len(odd := np.flatnonzero(labels[owners] != text)):
-            owner = owners[odd[-1]]
-            raise InputError(
-                f"{table.place(cells.index[rows[odd[-1]]])}: the sequence {self.ids[owner]!r} has "
-                f"the label {text[odd[-1]]!r} here and {labels[owner]!r} earlier. A sequence has "
-                "one label: give each stretch an id of its own."
-            )
-        return labels
+    def firsts(self, cells: Array) -> Array:
+        """Each sequence's first value in `cells`: labels (rows,) or numbers (rows, columns).
+
+        A value that is missing is "" or NaN.
+        """
+        blank = np.nan if cells.ndim > 1 else ""
+        firsts = np.full((len(self.ids), *cells.shape[1:]), blank, cells.dtype)
+        rows, *columns = (index[::-1] for index in np.nonzero(_present(cells)))
+        firsts[self.owners[rows], *columns] = cells[rows, *columns]
+        return firsts
+
+    def first_change(self, cells: Array) -> tuple[int, object, object] | None:
+        """The first row whose value is not its sequence's first one, and those two values."""
+        firsts = self.firsts(cells)[self.owners]
+        if not (changed := _present(cells) & (cells != firsts)).any():
+            return None
+        here, earlier = (values[changed][:1].tolist()[0] for values in (cells, firsts))
+        return int(np.nonzero(changed)[0][0]), here, earlier
+
+
+def _present(cells: Array) -> Array:
+    present: Array = ~np.isnan(cells) if cells.ndim > 1 else cells != ""
+    return present
 
 
 def find_order(reader: TableReader, groups: Grouping, taken: Sequence[str]) -> list[str]:
@@ -153,11 +164,14 @@ def _times(reader: TableReader, groups: Grouping, columns: Sequence[str]) -> Arr
 def choose_channels(
     reader: TableReader,
     groups: Grouping,
-    labels: Array,
+    labels: Array | None,
     taken: Sequence[str],
     features: Sequence[str] | None,
 ) -> tuple[tuple[NumericColumn, ...], tuple[CategoricalColumn, ...]]:
-    """Decide the inputs. Without `features`, take all that may help, in an order of their own."""
+    """Decide the inputs. Without `features`, take all that may help, in an order of their own.
+
+    `labels` has one for each sequence or each row, if the targets are labels.
+    """
     table = reader.table
     measurements, categories = [], []
     others = sorted((c for c in table.columns if c not in taken), key=_natural_order)
@@ -168,7 +182,7 @@ def choose_channels(
         kinds = cells.nunique()
         unfit = None
         if timely or column in taken:
-            unfit = "it describes the time" if timely else "it is the id, the label or the time"
+            unfit = "it describes the time" if timely else "it is the id, a target or the time"
         elif not kinds:
             unfit = "it is empty"
         elif not numeric and kinds > MOST_CATEGORIES:
@@ -206,24 +220,32 @@ def _is_time(reader: TableReader, column: str) -> bool:
     )
 
 
-def _why_unhelpful(cells: pd.Series, numeric: bool, groups: Grouping, labels: Array) -> str | None:
+def _why_unhelpful(
+    cells: pd.Series, numeric: bool, groups: Grouping, labels: Array | None
+) -> str | None:
     if cells.nunique() == 1 and cells.notna().all():
         return "it never changes"
     if numeric:
         for gaps in (np.diff(cells), groups.changes(cells.to_numpy())):
             if len(gaps) > 2 and abs(gaps[0]) == 1 and (gaps == gaps[0]).all():
                 return "it counts the rows"
+    gives_away = f"it gives the label away ({flag('features')} takes it all the same)"
+    if labels is not None and len(labels) == len(cells):
+        pairs = pd.DataFrame({"cell": cells, "label": labels})[labels != ""].drop_duplicates()
+        if pairs["cell"].is_unique and pairs["label"].is_unique:
+            return gives_away
+        labels = None
     by_sequence = cells.groupby(groups.owners)
-    if by_sequence.nunique().max() > 1:
+    if len(groups.ids) == 1 or by_sequence.nunique().max() > 1:
         return None
-    own = by_sequence.first()[labels != ""].dropna()
+    own = (by_sequence.first() if labels is None else by_sequence.first()[labels != ""]).dropna()
     if len(own) == own.nunique():
         serial = numeric and (own % 1 == 0).all() and np.ptp(own) < 2 * len(own)
         return "it names the sequences" if serial or not numeric else None
+    if labels is None:
+        return None
     agrees = pd.Series(labels[own.index]).groupby(own.to_numpy()).nunique().max() == 1
-    if agrees and own.nunique() <= len(own) / 2:
-        return f"it gives the label away ({flag('features')} takes it all the same)"
-    return None
+    return gives_away if agrees and own.nunique() <= len(own) / 2 else None
 
 
 def encode_rows(

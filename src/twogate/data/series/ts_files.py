@@ -27,7 +27,7 @@ _NUMBERS = re.compile(rb"\W*\w*([\t,; ]+[-+.]?\d[\d.eE+-]*){8}")
 @dataclass(frozen=True)
 class TsFile:
     steps: Ragged  # float64 (steps, channels), NaN where missing
-    labels: list[str] | None  # None unless the file has class labels
+    labels: list[str] | None  # None unless the file has class labels or target values
 
 
 def is_ts_file(source: object, or_rows: bool = False) -> bool:
@@ -75,6 +75,8 @@ def read_ts(path: StrPath) -> TsFile:
     labels = []
     for number, line in lines:
         fields = _OUTER_COLON.split(line) if stamped else line.split(":")
+        if not (classes or targets) and len(fields) > 1 and not fields[-1]:
+            fields.pop()  # a colon where a label would follow
         try:
             labels.append(fields.pop().strip() if classes or targets else "")
             if not fields or "," in labels[-1]:
@@ -93,7 +95,7 @@ def read_ts(path: StrPath) -> TsFile:
         raise InputError(f"{path} has no sequences after @data.")
     steps = Ragged.of_lengths(np.concatenate(cases), [len(case) for case in cases])
     known = [label if label != "?" or label in declared else "" for label in labels]
-    return TsFile(steps, known if classes else None)
+    return TsFile(steps, known if classes or targets else None)
 
 
 def _case(fields: list[str], stamped: bool) -> Array:

@@ -85,10 +85,18 @@ def describe(model: Stored) -> tuple[str, Tensors]:
 
 def version_of(model: Stored) -> int:
     """The oldest that can hold the model."""
+    if isinstance(model, StoredTask) and _is_new_task(model):
+        return 2
     classic = all(cell_of(layer).is_classic for layer in named_layers(model).values())
     stages = (stage for chain in chains_of(model).values() for stage in walk(chain.stages))
     classic &= not any(isinstance(s, Recurrence) and s.initial is not None for s in stages)
     return 1 if classic and not any(map(precision_of, chains_of(model).values())) else 2
+
+
+def _is_new_task(model: StoredTask) -> bool:
+    """Whether it is of a kind that the readers of version 1 do not know."""
+    per_step = any(chain.returns_sequences for chain in model.chains.values())
+    return model.task == "regress" or (model.task == "classify" and per_step)
 
 
 def chains_of(model: Stored) -> dict[str, Chain]:

@@ -1,4 +1,4 @@
-"""One label for each text or numeric sequence."""
+"""One label for each text or numeric sequence, or for each step."""
 
 from twogate.training.options import TrainingOptions
 

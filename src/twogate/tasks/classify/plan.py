@@ -1,148 +1,131 @@
-"""From the options of `train classify` to labelled cases, split for training and validation."""
+"""From the options of `train classify` to labelled cases, their labels and the labels' weights."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import cast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from twogate._files import StrPath
 from twogate.core.arrays import Array
 from twogate.data.messages import flag, quoted
-from twogate.data.series.ts_files import is_ts_file
-from twogate.data.tables import Source, TableReader, read_table
-from twogate.data.tables.table import Names, Values, as_list
-from twogate.data.text.vocabulary import Vocabulary
+from twogate.data.series.arrays import is_arrays
+from twogate.data.tables import as_written
 from twogate.errors import InputError
-from twogate.tasks.classify.cases import Cases
-from twogate.tasks.classify.model import Labels, checksum_of
-from twogate.tasks.classify.signals import Signals
-from twogate.tasks.classify.texts import Texts
+from twogate.tasks.classify.model import Labels
+from twogate.tasks.supervised import plan
+from twogate.tasks.supervised.cases import Cases
+from twogate.tasks.supervised.signals import Signals
+from twogate.tasks.supervised.texts import Texts
+from twogate.training.options import check_option
 
 MOST_LABELS = 2_000
-MOST_STEPS = 100_000  # in one training sequence
-_HELD_OUT, _MOST_HELD_OUT = 0.1, 5_000
+_MANY_FRACTIONS, _MANY_WHOLE_NUMBERS = 6, 15  # different ones, which suggest a quantity
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The options that say where things are in the data."""
-
-    label: str | None = None
-    text: str | None = None
-    id: str | None = None
-    time: Names | None = None
-    features: Names | None = None
-    missing: Values | None = None
-
-    def read(self, data: Source) -> tuple[Texts | Signals, Labels, Cases]:
-        """Read the labelled cases, in an order that does not depend on that of the rows."""
-        inputs, cases = self._read(data)
-        cases = cases.labelled()
-        cases = cases[np.lexsort((pd.factorize(cases.labels, sort=True)[0], cases.fingerprints()))]
-        table = cases.table
-        if (longest := cases.steps.lengths.max()) > MOST_STEPS:
-            raise InputError(
-                f"{table.name} has a sequence of {longest:,} steps, and training takes "
-                f"{MOST_STEPS:,}. Cut it into several, or keep every tenth step."
-            )
-        if not longest:
-            raise InputError(f"{table.name}: every text in column {inputs.column!r} is empty.")
-        column = table.find(str(self.label)) if self.label is not None else "label"
-        dtype = table.cells[column].dtype.kind if self.label is not None else "O"
-        labels = Labels(
-            column,
-            _label_names(cases, column),
-            "int64" if dtype == "i" else "bool" if dtype == "b" else "str",
-            checksum_of(cases),
-        )
-        return inputs, labels, cases
-
-    def _read(self, data: Source) -> tuple[Texts | Signals, Cases]:
-        if is_ts_file(data, or_rows=not (self.label or self.id or self.text)):
-            names = [field.name for field in fields(Columns)]
-            self._refuse(names, "is for tables, and a .ts file describes itself")
-            return Signals.of_ts_file(cast("StrPath", data))
-        if self.label is None or (self.text is None) == (self.id is None):
-            raise InputError(
-                f"Name the labels' column with {flag('label')}, and either the texts' with "
-                f"{flag('text')} or, for numeric sequences with a row for each step, the ids' with "
-                f"{flag('id')}."
-            )
-        label, column = str(self.label), str(self.id if self.text is None else self.text)
-        if label == column:
-            raise InputError(
-                f"{flag('label')} needs a column of its own, and {label!r} is also the input."
-            )
-        if self.text is not None:
-            self._refuse(["time", "features", "missing"], "is for numeric sequences, not texts")
-            texts = Texts(column, Vocabulary(()))
-            return texts, texts.read(data, label, "")
-        table = read_table(data, expect=[column, label])
-        missing = as_list(self.missing)
-        time, features = (n if n is None else table.find_all(n) for n in (self.time, self.features))
-        reader = TableReader(table, missing)
-        return Signals.of_table(
-            reader, table.find(column), table.find(label), time, features, missing
-        )
-
-    def _refuse(self, options: Sequence[str], reason: str) -> None:
-        if given := [option for option in options if getattr(self, option) is not None]:
-            raise InputError(f"{flag(given[0])} {reason}. Leave it out.")
-
-
-@dataclass(frozen=True)
-class Options(Columns):
+class Options(plan.Options):
     """The task's own options, as `train` takes them."""
 
-    bidirectional: bool = False
-    validation: Source | None = None
+    label: str | None = None
+    class_weight: str | Mapping[Any, float] | None = None
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.bidirectional, bool):
-            raise InputError(f"bidirectional must be True or False; got {self.bidirectional!r}.")
+    def read(self, data: Any) -> tuple[Texts | Signals, Labels, Cases]:
+        inputs, wanted, cases = self.read_cases(data, self.label, numeric=False)
+        cases = plan.for_training(cases)
+        (column,) = wanted.names
+        names, kind = _label_names(cases, column), cases.table.cells[column].dtype.kind
+        whole = kind == "i" or (kind == "u" and max(map(int, names)) < 2**63)
+        if whole and (is_arrays(data) or cases.per_step):  # so that class 10 is output 10
+            names.sort(key=int)
+        dtype: Any = "int64" if whole else "bool" if kind == "b" else "str"
+        return inputs, Labels(column, tuple(names), dtype, cases.checksum()), cases
+
+    def weights(self, labels: Labels, cases: Cases) -> Array:
+        """What a mistake on each label costs. The mean over the cases is 1."""
+        classes = labels.coded(cases)[cases.known, 0].astype(np.int64)
+        counts = np.bincount(classes[classes >= 0], minlength=len(labels.names))
+        if self.class_weight is None:
+            return np.ones(len(counts))
+        if isinstance(self.class_weight, str) and self.class_weight.lower() == "balanced":
+            weights = 1 / np.maximum(counts, 1)
+        else:
+            given = _given_weights(self.class_weight, labels.names)
+            weights = np.array([given.get(name, 1.0) for name in labels.names])
+        check_option("class_weight", self.class_weight, weights @ counts > 0, "above 0 for a label")
+        scaled: Array = weights * counts.sum() / (weights @ counts)
+        return scaled
 
 
-def _label_names(cases: Cases, column: str) -> tuple[str, ...]:
-    table, counts = cases.table, Counter(cases.labels.tolist())
-    names = sorted(counts)
+def _given_weights(option: object, names: Sequence[str]) -> dict[str, float]:
+    try:
+        if isinstance(option, str):
+            pairs: Any = [
+                part.rsplit("=", 1) for part in re.findall(r"(.*?=[^,=]*)(?:,|$)", option)
+            ]
+        else:
+            pairs = option.items() if isinstance(option, Mapping) else []
+        given = {as_written(pd.Series([label]))[0]: float(weight) for label, weight in pairs}
+    except (ValueError, TypeError):
+        given = {}
+    valid = bool(given) and all(0 <= weight < 1e12 for weight in given.values())
+    check_option("class_weight", option, valid, "balanced, or weights such as spam=3,ham=1")
+    if unknown := sorted(given.keys() - set(names)):
+        raise InputError(
+            f"{flag('class_weight')} names {quoted(unknown)}, and the labels are {quoted(names)}. "
+            "Spell them as in the data."
+        )
+    return given
+
+
+def _label_names(cases: Cases, column: str) -> list[str]:
+    table, counts = cases.table, Counter(cases.targets[cases.known].tolist())
+    names, noun = sorted(counts), "steps" if cases.per_step else cases.noun
     if len(names) == 1:
         raise InputError(f"{table.name} has only the label {names[0]!r}. At least two are needed.")
-    lone = [name for name in names if counts[name] == 1]
-    if len(names) > MOST_LABELS or len(lone) > 0.9 * len(cases):
+    lone, hint = [name for name in names if counts[name] == 1], _other_meaning(names)
+    if len(names) > MOST_LABELS or len(lone) > 0.9 * counts.total():
         raise InputError(
-            f"{table.name} has {len(names):,} labels in column {column!r} for {len(cases):,} "
-            f"{cases.noun}, such as {quoted(names, 3)}. Expected at most {MOST_LABELS:,}, with "
-            "several examples of each. Is that the right column?"
+            f"{table.name} has {len(names):,} labels in column {column!r} for {counts.total():,} "
+            f"{noun}, such as {quoted(names, 3)}. Expected at most {MOST_LABELS:,}, with "
+            f"several examples of each. {hint or 'Is that the right column?'}"
         )
+    if hint:
+        table.note(hint)
     if lone:
         table.note(f"Labels with one example are learned, but not validated: {quoted(lone)}.")
     spellings = Counter(name.casefold() for name in names)
     if alike := [name for name in names if spellings[name.casefold()] > 1]:
         table.note(f"These labels differ only in letter case, and are kept apart: {quoted(alike)}.")
-    return tuple(names)
+    return names
 
 
-def split(cases: Cases, seed: int) -> tuple[Cases, Cases]:
-    """Hold out a tenth of each label, and leave at least one. Duplicates stay on one side."""
-    groups = pd.factorize(cases.fingerprints())[0]
-    held = _held_out(groups, cases.labels, seed)
-    if not held.any():
-        cases.table.note("Each label has only copies of one example, so validation repeats them.")
-        held = _held_out(np.arange(len(cases)), cases.labels, seed)
-    return cases[np.flatnonzero(~held)], cases[np.flatnonzero(held)]
-
-
-def _held_out(groups: Array, labels: Array, seed: int) -> Array:
-    """Flag the rows of some groups. A group counts under the label of its first row."""
-    classes = pd.factorize(labels[np.unique(groups, return_index=True)[1]], sort=True)[0]
-    sizes = np.bincount(classes)
-    share = min(_HELD_OUT, _MOST_HELD_OUT / len(classes))
-    quotas = np.clip(np.rint(share * sizes), 1, sizes - 1)
-    order = np.lexsort((np.random.default_rng(seed).random(len(classes)), classes))
-    rank = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return np.isin(groups, order[rank < np.repeat(quotas, sizes)])
+def _other_meaning(names: Sequence[str]) -> str:
+    """A hint if the labels look like quantities, or like lists of labels."""
+    bare = pd.Series(names, dtype="str").str.strip("$€£% ")
+    numbers = pd.to_numeric(bare.str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True), "coerce")
+    parts = [{part.strip(" []()'\"") for part in re.split(r"[,;|]", name)} for name in names]
+    uses = Counter(part for each in parts for part in each)
+    lists = [
+        name
+        for name, each in zip(names, parts, strict=True)
+        if len(each) > 1 and all(uses[part] > 1 for part in each)
+    ]
+    if np.isfinite(numbers).all():
+        codes = numbers.min() in (0, 1) and np.ptp(numbers) == len(names) - 1
+        least = _MANY_WHOLE_NUMBERS if (numbers % 1 == 0).all() else _MANY_FRACTIONS
+        if len(names) >= least and not codes:
+            return (
+                f"The labels look like quantities, from {numbers.min():g} to {numbers.max():g}, "
+                "and classes have no order. To predict a number, use `train regress`."
+            )
+    if lists:
+        return (
+            f"Labels such as {quoted(lists, 2)} look like lists, and each whole list is one class. "
+            "For several labels at once, train a model for each."
+        )
+    return ""

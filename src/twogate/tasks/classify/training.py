@@ -1,155 +1,127 @@
-"""Train a classifier, score it on held-out cases, and then let it learn from those too."""
+"""Training a classifier: its loss, its error rate and the temperature of its probabilities."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from typing import Any, TypedDict
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from twogate.core.arrays import Array
-from twogate.core.branches import weight_count
-from twogate.core.chain import Chain
+from twogate.core.stages import Activation, Stage
+from twogate.core.time_stages import Pool
 from twogate.data.batching import evenly_spread
-from twogate.data.tables import Source
-from twogate.tasks import lifecycle
 from twogate.tasks.base import Scores
-from twogate.tasks.classify.cases import Cases
-from twogate.tasks.classify.model import Classifier, probabilities_of
-from twogate.tasks.classify.network import ClassifierNetwork, Labelling
-from twogate.tasks.classify.plan import Options, split
-from twogate.tasks.classify.texts import Texts
+from twogate.tasks.classify.model import Classifier, Labels
+from twogate.tasks.classify.plan import Options
+from twogate.tasks.supervised.cases import Cases
+from twogate.tasks.supervised.network import Network, zero_dense
+from twogate.tasks.supervised.signals import Signals
+from twogate.tasks.supervised.texts import Texts
+from twogate.tasks.supervised.training import SupervisedTask
 from twogate.training.job import Job
-from twogate.training.options import TrainingOptions
+from twogate.training.loop import Loss
 from twogate.training.recipe import Recipe
-from twogate.training.run import Run
 
-_PATIENCE = 10
-_TRAINING_SAMPLE = 2_000
+_SMOOTHING = 0.1
+_STEPS_ALIKE = 20  # neighbours, which say as much about an error rate as one case does
+_CALIBRATION_ROWS = 20_000
 _TINY = 1e-30
 
 
-class Report(TypedDict):
-    kind: str  # "texts" or "sequences"
-    labels: list[str]
-    inputs: list[str]
-    time: list[str]  # the columns that order a sequence's steps
-    rows: dict[str, int]  # the cases in each part
-    notes: list[str]
-
-
-class Task(lifecycle.Task[ClassifierNetwork]):
-    """Learns the labels of texts, of the sequences in a long table, or of those in a .ts file."""
-
-    own_options = Options
+class Task(SupervisedTask[Labels]):
+    own_options, model_class, main_metrics = Options, Classifier, ("accuracy", "macro_f1")
+    method = 2
     recipe = Recipe(weight_decay=0.25, betas=(0.9, 0.99), warmup=0.05, decay=0.7)
 
-    def __init__(self, data: Source, options: TrainingOptions, own: Options) -> None:
-        unfitted, labels, cases = own.read(data)
-        if own.validation is None:
-            training, held_out = split(cases, options.seed)
-        else:
-            training = cases
-            held_out = unfitted.read(own.validation, labels.column, cases.table.sheet)
-            held_out = held_out.labelled()
-            labels.check(held_out)
-        for table in (cases.table, held_out.table):
-            table.log_notes()
+    def read(self, data: Any, own: Options) -> tuple[Texts | Signals, Labels, Cases]:
+        inputs, labels, cases = own.read(data)
+        self._weights = own.weights(labels, cases)
+        return inputs, labels, cases
 
-        self.options, self.bidirectional = options, own.bidirectional
-        self.patience = max(_PATIENCE, options.epochs // 3)  # gains come late, as the rate falls
-        self.unfitted, self.inputs, self.labels = unfitted, unfitted.fitted(training), labels
-        self.cases, self.training, self.held_out = cases, training, held_out
-        self._held_out_steps = self.inputs.encode(held_out)
-        self._held_out_classes, self._inverse_temperature = labels.indices(held_out), 1.0
+    def last_stage(self) -> Stage:
+        return Activation("softmax")
 
-    def build(self, options: TrainingOptions) -> ClassifierNetwork:
-        labels = len(self.labels.names)
-        return ClassifierNetwork(self.inputs, self.training, labels, options, self.bidirectional)
+    def head(self, width: int) -> Sequence[Stage]:
+        return Pool("max"), zero_dense(width, len(self.targets.names))
 
-    def loss(self) -> Labelling:
-        return Labelling(self.inputs.encode(self.training), self.labels.indices(self.training))
+    def criterion(self, outputs: Tensor, targets: Tensor, smoothing: float = _SMOOTHING) -> Loss:
+        """Cross-entropy, with smoothed labels."""
+        classes = targets.nan_to_num(-1).long().ravel()
+        each = nn.functional.cross_entropy(
+            outputs.flatten(0, -2),
+            classes,
+            reduction="none",
+            ignore_index=-1,
+            label_smoothing=smoothing,
+        )
+        weights = torch.from_numpy(self._weights).to(each)[classes]
+        return Loss((each * weights).sum(), int((classes >= 0).sum()))
 
-    def error(self, network: ClassifierNetwork) -> float:
-        return _error_rate(self._held_out_probabilities(network), self._held_out_classes)
+    def baseline_criterion(self, outputs: Tensor, targets: Tensor) -> Loss:
+        return self.criterion(outputs, targets, smoothing=0)
 
-    def score(self, network: ClassifierNetwork) -> Scores:
-        chain = network.to_chain()
-        sample = self.training[evenly_spread(len(self.training), _TRAINING_SAMPLE)]
-        commonest = Counter(self.training.labels).most_common(1)[0][0]
+    def losses(self, outputs: Array, truth: Array) -> Array:
+        """A tie is an error."""
+        wrong = (outputs >= _own(outputs, truth)[:, None]).sum(axis=1) > 1
+        classes = truth[:, 0].astype(np.int64)
+        weights = np.where(classes >= 0, self._weights[classes], 1)
+        costs: Array = wrong * weights / max(weights.mean(), _TINY)
+        return costs
+
+    def error_of(self, outputs: Array, truth: Array) -> float:
+        """Less than a thousandth of an error is added to the rate, to rank equal ones."""
+        doubt = 1 - _own(outputs, truth).mean(dtype=float)
+        return float(self.losses(outputs, truth).mean() + 1e-3 * doubt / len(truth))
+
+    def tolerance(self, error: float) -> float:
+        """Two standard errors."""
+        held_out, error = self.held_out, min(error, 1.0)
+        cases = (
+            len(self.truth) / _STEPS_ALIKE if held_out.per_step else len({*held_out.fingerprints()})
+        )
+        return 2 * math.sqrt((error * (1 - error) + 1 / cases) / cases)
+
+    def score(self, network: Network) -> Scores:
+        training, validation = (
+            1 - float((outputs.argmax(axis=1) == truth[:, 0]).mean())
+            for outputs, truth in (self.training_sample(network), self.validation(network))
+        )
+        classes = self.targets.coded(self.training)[self.training.known, 0].astype(np.int64)
+        trivial = float((self.truth != np.bincount(classes[classes >= 0]).argmax()).mean())
         return Scores(
-            metric="error rate",
-            training=1 - self._accuracy(chain, sample),
-            validation=1 - self._accuracy(chain, self.held_out),
-            trivial=float((self.held_out.labels != commonest).mean()),
+            metric="error rate", training=training, validation=validation, trivial=trivial
         )
 
-    def calibrate(self, network: ClassifierNetwork, job: Job) -> None:
-        probabilities = self._held_out_probabilities(network)
-        self._inverse_temperature = _inverse_temperature(probabilities, self._held_out_classes)
+    def calibrate(self, network: Network, job: Job) -> None:
+        probabilities, truth = self.validation(network)
+        rows = np.flatnonzero(truth >= 0)
+        rows = rows[evenly_spread(len(rows), _CALIBRATION_ROWS)]
+        self.gain = _inverse_temperature(probabilities[rows], truth[rows], self._weights)
 
-    def metrics(self, network: ClassifierNetwork) -> dict[str, Any]:
-        inputs, held_out = self.inputs, self.held_out
-        report = Report(
-            kind=inputs.kind,
-            labels=list(self.labels.names),
-            inputs=[inputs.column] if isinstance(inputs, Texts) else inputs.names,
-            time=[] if isinstance(inputs, Texts) else list(inputs.time),
-            rows={"training": len(self.training), "validation": len(held_out)},
-            notes=list(dict.fromkeys(self.cases.table.notes + held_out.table.notes)),
-        )
-        return {**self.labels.metrics(held_out, self._held_out_probabilities(network)), **report}
-
-    def prepare_refit(self, run: Run[ClassifierNetwork]) -> int:
-        if not lifecycle.worth_refitting(len(self.training), len(self.cases)):
-            return 0
-        self.training, self.inputs = self.cases, self.unfitted.fitted(self.cases)
-        return _epochs_to_repeat(run, len(set(self.held_out.fingerprints())))
-
-    def finish(self, network: ClassifierNetwork) -> Classifier:
-        chain = network.to_chain(self._inverse_temperature)
-        # The words' vectors count, and not their pieces'.
-        report: dict[str, Any] = {"parameters": weight_count(chain.stages)}
-        return Classifier(chain, self.inputs, self.labels, self.cases.table.sheet, report)
-
-    def held_out_metrics(self, model: Classifier) -> dict[str, Any]:
-        return {"accuracy": self._accuracy(model.chain, self.held_out)}
-
-    def _held_out_probabilities(self, network: ClassifierNetwork) -> Array:
-        return probabilities_of(network.to_chain(), self._held_out_steps)
-
-    def _accuracy(self, chain: Chain, cases: Cases) -> float:
-        probabilities = probabilities_of(chain, self.inputs.encode(cases))
-        return float(self.labels.metrics(cases, probabilities)["accuracy"])
+    def metrics(self, network: Network) -> dict[str, Any]:
+        return super().metrics(network) | {"labels": list(self.targets.names)}
 
 
-def _error_rate(probabilities: Array, classes: Array) -> float:
-    """A tie is an error. Less than a thousandth of an error is added, to rank equal rates."""
-    own = np.where(classes >= 0, probabilities[np.arange(len(classes)), classes], 0)
-    wrong = (probabilities >= own[:, None]).sum(axis=1) > 1
-    return float(wrong.mean() + 1e-3 * (1 - own.mean(dtype=float)) / len(classes))
+def _own(probabilities: Array, truth: Array) -> Array:
+    """The probability of each true label; 0 for one that the model lacks."""
+    classes = truth[:, 0].astype(np.int64)
+    return np.where(classes >= 0, probabilities[np.arange(len(classes)), classes], 0)
 
 
-def _epochs_to_repeat(run: Run[ClassifierNetwork], cases: int) -> int:
-    """The longest training whose validation error is within two standard errors of the best."""
-    errors = np.array(run.history.errors[1:])
-    best = min(errors.min(), 1.0)
-    margin = 2 * math.sqrt((best * (1 - best) + 1 / cases) / cases)
-    return int(np.flatnonzero(errors <= best + margin)[-1]) + 1
-
-
-def _inverse_temperature(probabilities: Array, classes: Array) -> float:
+def _inverse_temperature(probabilities: Array, truth: Array, weights: Array) -> float:
     """Temperature scaling: the factor on the logits that fits the held-out labels best.
 
     One more case is imagined, with any label, so that a few right answers do not bring certainty.
     """
-    logits = np.log(np.maximum(probabilities[classes >= 0], _TINY))
-    own = logits[np.arange(len(logits)), classes[classes >= 0]]
-    expected = own.sum() + logits.mean()
+    logits, shares = np.log(np.maximum(probabilities, _TINY)), weights[truth[:, 0].astype(np.int64)]
+    expected = shares @ _own(logits, truth) + logits.mean()
 
     def loss(factor: float) -> float:
         normalisers = np.log(np.exp(factor * logits).sum(axis=1))
-        return float((len(logits) + 1) * normalisers.mean() - factor * expected)
+        return float(shares @ normalisers + normalisers.mean() - factor * expected)
 
     return float(min(np.geomspace(0.5, 3, 37), key=loss))

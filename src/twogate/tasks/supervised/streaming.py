@@ -1,4 +1,4 @@
-"""A classifier fed the rows of its long table one at a time."""
+"""A classifier or regressor fed the rows of its long table one at a time."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from twogate.data.series.totals import names_a_total
 from twogate.data.tables import fold
 from twogate.data.tables.rows import Row, RowReader, row_notes
 from twogate.errors import InputError
-from twogate.tasks.classify.signals import Signals
+from twogate.tasks.supervised.signals import Signals
 
 MOST_OPEN = 1_000  # sequences whose states are kept
 
@@ -30,11 +30,12 @@ class SequenceStreams:
             header, self._numeric, categorical, signals.missing, signals.decimal or "."
         )
         found = [fold(cell) for cell in header.cells]
-        self._id = found.index(fold(signals.column)) if fold(signals.column) in found else None
+        has_ids = signals.column and fold(signals.column) in found
+        self._id = found.index(fold(signals.column)) if has_ids else None
         self._open: OrderedDict[str, tuple[ChainStream, Array]] = OrderedDict()
 
     def answer(self, line: int, row: Row) -> tuple[Array, str | None]:
-        """The probabilities after `row`, and what had to be assumed or filled in, if anything."""
+        """The outputs after `row`, and what had to be assumed or filled in, if anything."""
         try:
             record, alone = self._rows.read(line, row), False
         except InputError:  # each sequence may come from a source of its own
@@ -53,8 +54,8 @@ class SequenceStreams:
             one_hot += [label == known for known in column.labels]
             unseen += [column.name] * (label not in (*column.labels, ""))
         before = stream.state
-        probabilities = stream.step(np.concatenate([values, one_hot]))
-        if not np.isfinite(probabilities).all():
+        outputs = stream.step(np.concatenate([values, one_hot]))
+        if not np.isfinite(outputs).all():
             stream.state = before
             raise InputError("the model's output is not finite. Check the units of this row.")
         if not alone:
@@ -69,4 +70,4 @@ class SequenceStreams:
         if len(self._open) > MOST_OPEN:
             oldest = self._open.popitem(last=False)[0]
             notes.append(f"forgot {oldest[:60]!r}, the stalest of {MOST_OPEN:,} sequences.")
-        return probabilities, " ".join(notes) or None
+        return outputs, " ".join(notes) or None

@@ -1,9 +1,10 @@
-"""A classifier's input layer in training: word vectors or scaled channels, with augmentation."""
+"""The input layer in training: word vectors or scaled channels, with augmentation."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,15 +15,17 @@ from twogate.core.arrays import Array
 from twogate.core.stages import Embedding, Scale, Stage
 from twogate.data.batching import Ragged
 from twogate.data.text.vocabulary import FIRST, UNKNOWN, Vocabulary
-from twogate.tasks.classify.cases import Cases, folded
-from twogate.tasks.classify.signals import Signals
-from twogate.tasks.classify.texts import Texts, kinds_of, spelling_counts
+from twogate.tasks.supervised.cases import Cases, folded
+from twogate.tasks.supervised.signals import Signals
+from twogate.tasks.supervised.texts import Texts, kinds_of, spelling_counts
 
 _WIDTH, _INITIAL_SPREAD = 96, 0.1  # of a word's vector
 _RUN_SIZES, _LETTERS = (3, 4, 5), 20  # character n-grams, and how far into a word they go
 _LEAST_SHARING, _MOST_PIECES = 3, 30_000  # the second bounds the optimiser's work at each step
 _WORD_DROP = 0.1  # times the dropout, for even the commonest word
 _OFFSET = 2.5  # times the dropout and the usual difference between sequences of one label
+_ROUGHNESS = 2.0  # times the usual change in one step; it bounds the jitter of a smooth signal
+_STRETCH = 128  # steps of one label, which stand for a sequence where each step has a label
 
 
 class SubwordEmbedding(nn.Module):
@@ -105,7 +108,8 @@ class NoisyStandardiser(nn.Module):
     """Standardises the measurements. In training it jitters each step and shifts each sequence.
 
     Both are in proportion to what varies anyway: within a sequence, and between the sequences of
-    one label. So a faint wave, or a small but steady difference of level, is not drowned.
+    one label. So a faint wave, or a small but steady difference of level, is not drowned. A
+    quantity may follow the level itself, so only for labels is there a shift.
     """
 
     jitter: Tensor
@@ -115,28 +119,54 @@ class NoisyStandardiser(nn.Module):
         super().__init__()
         self.width, self.dropout = len(signals.names), dropout
         centre, factor, jitter, shift = np.zeros((4, self.width), np.float32)
-        factor[:] = 1
-        starts, lengths = cases.steps.starts[:-1], cases.steps.lengths
+        factor[len(signals.measurements) :] = 1  # a measurement that never changes has no effect
+        starts, labels = _stretches(cases)
+        lengths = np.diff(starts, append=len(cases.steps.values))
         for index in range(len(signals.measurements)):
             values = cases.steps.values[:, index].astype(np.float64)
             centre[index], spread = values.mean(), values.std()
-            if spread > 1e-9 * abs(centre[index]) + 1e-30:
-                levels = np.add.reduceat(values, starts) / lengths
-                squares = np.add.reduceat((values - np.repeat(levels, lengths)) ** 2, starts)
-                usual = pd.Series(levels).groupby(cases.labels).transform("median")
-                factor[index] = 1 / spread
-                jitter[index] = np.sqrt(np.median(squares / lengths)) / spread
-                shift[index] = 1.5 * np.median(np.abs(levels - usual)) / spread  # as if a std
+            if spread <= 1e-9 * abs(centre[index]) + 1e-30:
+                continue
+            levels = np.add.reduceat(values, starts) / lengths
+            changes = np.diff(values, prepend=0)
+            changes[starts] = 0
+            within, rough = (
+                np.sqrt(np.median(np.add.reduceat(each**2, starts) / lengths))
+                for each in (values - np.repeat(levels, lengths), changes)
+            )
+            factor[index], jitter[index] = 1 / spread, min(within, _ROUGHNESS * rough) / spread
+            if labels is not None:
+                usual = pd.Series(levels).groupby(labels).transform("median")
+                apart = np.abs(levels - usual)[labels != ""]
+                shift[index] = 1.5 * np.median(apart) / spread  # as if a std
         self._scale = Scale(centre, factor, np.zeros_like(centre))
         self.register_buffer("jitter", torch.from_numpy(dropout * jitter), persistent=False)
         self.register_buffer("shift", torch.from_numpy(_OFFSET * dropout * shift), persistent=False)
 
-    def forward(self, steps: Array) -> Tensor:
+    def forward(self, steps: Array, shifts: Tensor | None = None) -> Tensor:
+        """`shifts` (batch, features) are standard normal; by default they are drawn."""
         x = torch.from_numpy((steps - self._scale.centre) * self._scale.factor)
         x = x.to(self.jitter.device)
         if self.training and self.dropout:
-            x += self.jitter * torch.randn_like(x) + self.shift * torch.randn_like(x[:, :1])
+            noise = self.jitter * torch.randn_like(x)
+            shifts = torch.randn_like(x[:, :1]) if shifts is None else shifts[:, None]
+            x += noise + self.shift * shifts
         return x
 
-    def to_stage(self) -> Stage:
+    def to_stage(self) -> Scale:
         return self._scale
+
+
+InputLayer: TypeAlias = SubwordEmbedding | NoisyStandardiser
+
+
+def _stretches(cases: Cases) -> tuple[Array, Array | None]:
+    """Where each sequence or each stretch of one label starts, and any labels."""
+    starts, targets = cases.steps.starts[:-1], cases.targets
+    if targets.ndim > 1:
+        return starts, None
+    if not cases.per_step:
+        return starts, targets
+    changes = np.flatnonzero(targets[1:] != targets[:-1]) + 1
+    starts = np.unique(np.concatenate([starts, changes, np.arange(0, len(targets), _STRETCH)]))
+    return starts, targets[starts]

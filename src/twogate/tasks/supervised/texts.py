@@ -1,4 +1,4 @@
-"""Texts as a classifier's input: a token for each word, whether training met it or not."""
+"""Texts as a network's input: a token for each word, whether training met it or not."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,13 @@ import pandas as pd
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
 from twogate.data.files import read_lines
-from twogate.data.tables import Source, Table, as_written, fold, read_table
+from twogate.data.series.arrays import case_targets, holds_texts, is_arrays, split_pair
+from twogate.data.tables import Source, Table, TableReader, as_written, fold, read_table
 from twogate.data.tables.delimited import possible_names
 from twogate.data.text.vocabulary import UNKNOWN, Vocabulary
 from twogate.data.text.words import words
-from twogate.tasks.classify.cases import Cases, folded
+from twogate.errors import InputError
+from twogate.tasks.supervised.cases import Cases, TargetColumns, folded
 
 MOST_WORDS = 5_000  # read of one text
 _MOST_TOKENS = 30_000
@@ -43,19 +45,36 @@ class Texts:
     def names(self) -> list[str]:
         return ["token"]
 
-    def read(self, data: Source, label: str | None, usual_sheet: str) -> Cases:
-        table = None if label else _lines_of(data, self.column)
+    def read(self, data: Any, wanted: TargetColumns, usual_sheet: str) -> Cases:
+        if is_arrays(data):
+            return self._of_list(*split_pair(data), wanted)
+        table = None if wanted.names else _lines_of(data, self.column)
         if table is None:
-            expect = [self.column, label] if label else [self.column]
+            expect = [self.column, *wanted.names]
             table = read_table(data, expect=expect, usual_sheet=usual_sheet, texts=True)
-        cells = table.cells[table.find(self.column)]
-        texts = as_written(cells).rename(self.column)
-        texts.index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(len(texts))
+        return self.of_table(table, data, wanted)
+
+    def of_table(self, table: Table, source: object, wanted: TargetColumns) -> Cases:
+        texts = as_written(table.cells[table.find(self.column)]).rename(self.column)
+        is_frame = isinstance(source, pd.DataFrame)
+        texts.index = source.index if is_frame else pd.RangeIndex(len(texts))
         spellings, steps = _split(texts.tolist())
         if cut := int((steps.lengths == MOST_WORDS).sum()):
             table.note(f"Read only the first {MOST_WORDS:,} words of {cut:,} of the texts.")
-        labels = as_written(table.cells[table.find(label)]) if label else [""] * len(texts)
-        return Cases(table, texts, steps, np.array(labels, object), spellings)
+        return Cases(table, texts, steps, wanted.of_rows(TableReader(table)), spellings)
+
+    def _of_list(self, x: Any, y: Any, wanted: TargetColumns) -> Cases:
+        if not (holds_texts(x) or all(map(pd.api.types.is_scalar, x))):
+            raise InputError("This model reads texts, and X holds sequences. Give a list of texts.")
+        frame = pd.Series(x, dtype=object).to_frame(self.column)
+        cases = self.read(frame, wanted._replace(names=()), "")
+        if not wanted.names:
+            return cases
+        if (rows := case_targets(y, len(cases))) is None or rows.ndim > 2:
+            raise InputError("Expected y with a value for each text, got sequences of values.")
+        table, targets = wanted.of_array(rows, "(X, y)")
+        table.notes += cases.table.notes
+        return replace(cases, table=table, targets=targets)
 
     def fitted(self, cases: Cases) -> Texts:
         """Take the vocabulary from these texts."""

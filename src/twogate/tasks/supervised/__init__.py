@@ -1,0 +1,1 @@
+"""What classifying and regressing share: cases in, and an answer for each case or each step."""
