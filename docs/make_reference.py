@@ -26,8 +26,8 @@ from twogate.graph.stream import GraphStream
 from twogate.lab.inspection.report import Inspection
 from twogate.tasks.base import ChainModel, TaskModel
 from twogate.tasks.classify.model import Classifier
-from twogate.tasks.regress.model import Regressor
 from twogate.tasks.forecast.model import ChainForecaster, Forecaster
+from twogate.tasks.regress.model import Regressor
 from twogate.tasks.tag.model import Tagger
 from twogate.tasks.translate.model import Translator
 

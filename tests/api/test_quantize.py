@@ -32,8 +32,8 @@ def decibels(exact, rounded):
 
 
 def released(name):
-    folder = FOLDER / "version_1"
-    return tg.load(folder / f"{name}.safetensors"), next(folder.glob(f"{name}.input.*"))
+    (path,) = FOLDER.glob(f"*/{name}.safetensors")
+    return tg.load(path), next(path.parent.glob(f"{name}.input.*"))
 
 
 @each_precision

@@ -5,16 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import twogate as tg
-from tests.release.stored import FOLDER
+from tests.release.stored import FOLDER, path_of
 from twogate.tasks import TASKS
-
-MODELS = FOLDER / "version_1"
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_eight_threads_share_a_trained_task(task):
-    model = tg.load(MODELS / f"{task}.safetensors")
-    (data,) = MODELS.glob(f"{task}.input.*")
+    model = tg.load(path_of(task))
+    (data,) = FOLDER.glob(f"*/{task}.input.*")
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(model.predict, [data] * 16))
     alone = model.predict(data)
@@ -27,11 +25,11 @@ def test_workers_take_models_as_arguments(python, method):
 import multiprocessing, operator, pathlib, sys, warnings, numpy as np, twogate as tg
 warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
 tg.set_num_threads(2)
-folder, x = pathlib.Path({str(MODELS)!r}), np.ones((32, 50, 3))
+folder, x = pathlib.Path({str(FOLDER)!r}), np.ones((32, 50, 3))
 calls = [(tg.Chain([tg.GRU(3, 64), tg.LSTM(64, 8)]), x)]
 for task in {TASKS}:
-    model = tg.load(folder / f"{{task}}.safetensors")
-    calls.append((model.predict, next(folder.glob(f"{{task}}.input.*"))))
+    model = tg.load(next(folder.glob(f"*/{{task}}.safetensors")))
+    calls.append((model.predict, next(folder.glob(f"*/{{task}}.input.*"))))
 here = [function(data) for function, data in calls]  # the thread pool is now running
 with multiprocessing.get_context({method!r}).Pool(1) as pool:
     there = pool.starmap(operator.call, calls)

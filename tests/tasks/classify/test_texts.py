@@ -17,8 +17,9 @@ from twogate.api.streaming import stream_lines
 from twogate.errors import ConversionError, FileError, InputError
 from twogate.tasks import restore
 from twogate.tasks.classify import DEFAULTS
-from twogate.tasks.supervised.network import ClassifierNetwork, Labelling
-from twogate.tasks.classify.plan import Columns, split
+from twogate.tasks.classify.plan import Options
+from twogate.tasks.classify.training import Task
+from twogate.tasks.supervised.plan import split
 from twogate.tasks.supervised.texts import MOST_WORDS
 
 COLUMNS = {"text": "text", "label": "label"}
@@ -38,7 +39,7 @@ def saved(model, tmp_path_factory):
 
 
 def read(frame):
-    return Columns("label", "text", *[None] * 6).read(frame)
+    return Options(**COLUMNS).read(frame)
 
 
 def test_it_learns_and_reports(model):
@@ -60,17 +61,15 @@ def test_every_cell_learns(cell):
 
 @pytest.mark.parametrize("bidirectional", [False, True])
 def test_the_chain_is_the_network_that_was_trained(bidirectional):
-    unfitted, _, cases = read(TRAINING)
-    inputs = unfitted.fitted(cases)
-    network = ClassifierNetwork(
-        inputs, cases, 5, replace(DEFAULTS, hidden=6, layers=2), bidirectional
-    )
+    options = replace(DEFAULTS, hidden=6, layers=2)
+    task = Task(TRAINING, options, Options(**COLUMNS, bidirectional=bidirectional))
+    network = task.build(options)
     generator = torch.Generator().manual_seed(0)
     for parameter in network.parameters():
         parameter.data.normal_(0, 0.3, generator=generator)
-    x, lengths = inputs.encode(cases).padded(np.arange(20))
+    x, lengths = task.inputs.encode(task.training).padded(np.arange(20))
     expected = network.eval()(x, lengths).detach().softmax(dim=1)
-    assert_allclose(network.to_chain()(x, lengths), expected, atol=1e-5)
+    assert_allclose(network.to_chain(task.last_stage())(x, lengths), expected, atol=1e-5)
 
 
 def test_metrics_are_those_counted_by_hand(model):
@@ -92,16 +91,15 @@ def test_the_split_is_stratified_and_keeps_duplicates_together():
     frame = pd.DataFrame({"text": [f"w{n}" for n in range(len(labels))], "label": labels})
     frame = pd.concat([frame, frame.assign(text=frame["text"].str.upper())])
     training, held_out = split(read(frame)[2], seed=3)
-    assert pd.Series(held_out.labels).value_counts().to_dict() == {"many": 40, "some": 6, "two": 2}
+    assert pd.Series(held_out.targets).value_counts().to_dict() == {"many": 40, "some": 6, "two": 2}
     assert not set(training.keys.str.lower()) & set(held_out.keys.str.lower())
     assert len(training) + len(held_out) == len(frame)
 
 
 def test_an_epoch_has_every_case_and_no_huge_batch():
     frame = pd.concat([texts(3000, 0), pd.DataFrame({"text": ["x " * 4000], "label": ["NA"]})])
-    inputs, labels, cases = read(frame)
-    steps = inputs.fitted(cases).encode(cases)
-    batches = Labelling(steps, labels.indices(cases)).batches(64, np.random.default_rng(0))
+    objective = Task(frame, DEFAULTS, Options(**COLUMNS, validation=NEW)).loss()
+    steps, batches = objective.steps, objective.batches(64, np.random.default_rng(0))
     assert_array_equal(np.sort(np.concatenate(batches)), np.arange(3001))
     assert max(steps.padded(batch)[0].size for batch in batches) < 70_000
 
