@@ -144,6 +144,7 @@ def test_a_task_is_scored_before_and_after(name, tmp_path):
     for metric, values in report.metrics.items():
         assert (values["float32"], values["int8"]) == (before[metric], after[metric])
     assert tg.inspect(small, data).to_json()
+    model.report.pop("int8", None)  # as in the first release's files
     assert "pass --data" in tg.quantize(model, "int8", report=True)[1].lines()[-1]
 
 
