@@ -89,6 +89,7 @@ def train(
         opened(
             identity_of(task, data, chosen, own, start),
             method=task_class(task).method,
+            older_methods=task_class(task).older_methods,
             device=chosen.device,
             shown=progress,
             checkpoint=checkpoint,

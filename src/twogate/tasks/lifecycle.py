@@ -49,10 +49,12 @@ class Task(ABC, Generic[NetworkT]):
     own_options: ClassVar[type[Any]]  # a dataclass, whose fields `train` takes as keywords
     # Raise it with any change to the weights that a seed gives: a resumed run then says so.
     method: ClassVar[int] = 1
+    older_methods: ClassVar[tuple[int, ...]] = ()  # those that `go_back_to` still follows
     recipe: ClassVar[Recipe] = Recipe()
     options: TrainingOptions  # as given, or fitted to the data
     patience: float = math.inf  # epochs without a lower validation error, until training stops
     init: Any = None  # the model that it goes on from
+    initial_error: float | None = None  # that model's, if preparing has already improved on it
 
     @abstractmethod
     def __init__(self, data: Source, options: TrainingOptions, own: Any, init: Any = None) -> None:
@@ -65,6 +67,9 @@ class Task(ABC, Generic[NetworkT]):
         cells = [name for name, cell in CELLS.items() if cell == cell_of(layers[0])]
         sizes = {"hidden": layers[0].hidden_size, "layers": sum(x.num_layers for x in layers)}
         return sizes | ({"cell": cells[0]} if cells else {})
+
+    def go_back_to(self, method: int) -> None:
+        """Prepare as one of `older_methods` did, so that its checkpoint ends as it would have."""
 
     @abstractmethod
     def build(self, options: TrainingOptions) -> NetworkT:
@@ -134,11 +139,13 @@ def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -
     started = time.perf_counter()
     with recording() as reading:
         task = prepare()
+    if job.start.histories and job.start.method in task.older_methods:
+        task.go_back_to(job.start.method)
     run = task.fit(task.options, job, Validation(task.error, task.patience))
     network = run.best
     task.calibrate(network, job)
     scores, metrics = task.score(network), task.metrics(network)
-    if task.init is not None and not run.best_epoch:
+    if task.init is not None and not run.best_epoch and task.initial_error is None:
         refit = False
         note(
             f"No epoch did better on the validation data than the model of {flag('init')}, so its "
@@ -160,7 +167,7 @@ def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -
         seconds=round(time.perf_counter() - started, 1),
     )
     if task.init is not None:
-        model.report["initial_error"] = run.history.errors[0]
+        model.report["initial_error"] = task.initial_error or run.history.errors[0]
     model.report.update({**metrics, **report, **model.report})
     return model
 

@@ -5,7 +5,7 @@ import json
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -154,6 +154,7 @@ def opened(
     identity: Json,
     *,
     method: int,
+    older_methods: Collection[int] = (),
     device: str,
     shown: bool,
     checkpoint: Path | None,
@@ -165,7 +166,7 @@ def opened(
 
     The logs begin only when an epoch ends, so a run that is refused leaves them as they were.
     `identity` is all that decides the result, as JSON values, and `method` the version of the
-    task's training method.
+    task's training method. A checkpoint of one of its `older_methods` goes on by that.
     """
     with ExitStack() as stack:
         group = stack.enter_context(joined(device))
@@ -175,7 +176,8 @@ def opened(
                 f"Rank {group.rank} has other data or options than rank 0. Give every machine the "
                 "same files and the same command."
             )
-        start = _starting_point(Checkpoint(identity, {}, method), group, checkpoint, resume)
+        afresh = Checkpoint(identity, {}, method)
+        start = _starting_point(afresh, older_methods, group, checkpoint, resume)
         wanted: list[logs.Log] = []
         if group.is_main and tensorboard:
             require("tensorboard", flag("tensorboard"))
@@ -199,7 +201,11 @@ def opened(
 
 
 def _starting_point(
-    afresh: Checkpoint, group: ProcessGroup, path: Path | None, resume: bool
+    afresh: Checkpoint,
+    older_methods: Collection[int],
+    group: ProcessGroup,
+    path: Path | None,
+    resume: bool,
 ) -> Checkpoint:
     content = b""
     if path is None:
@@ -215,6 +221,8 @@ def _starting_point(
         return afresh
     found = Checkpoint.from_bytes(content, path)
     found.check_identity(afresh.identity, path)
+    if found.method in older_methods:
+        afresh = replace(afresh, method=found.method)
     if group.is_main:
         note(f"Resuming from {path}, after {len(found.records)} whole epochs.")
         if found.method != afresh.method:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,6 +40,8 @@ class StoredTask:
     task: str
     chains: dict[str, Chain]
     settings: Json
+    version: int = 1  # the oldest format whose readers understand these settings
+    hints: Json = field(default_factory=dict)  # change no output, so older readers pass them over
 
 
 Stored = Recurrent | Chain | StoredTask
@@ -80,6 +82,7 @@ def describe(model: Stored) -> tuple[str, Tensors]:
         }
         description |= {"type": "task", "task": model.task, "chains": chains}
         description["settings"] = model.settings
+        description |= {"hints": model.hints} if model.hints else {}
     return json.dumps(description, allow_nan=False), matrices.to_tensors(tensors)
 
 
@@ -87,6 +90,8 @@ def version_of(model: Stored) -> int:
     """The oldest that can hold the model."""
     if isinstance(model, StoredTask) and _is_new_task(model):
         return 2
+    if isinstance(model, StoredTask) and model.version > 1:
+        return model.version
     classic = all(cell_of(layer).is_classic for layer in named_layers(model).values())
     stages = (stage for chain in chains_of(model).values() for stage in walk(chain.stages))
     classic &= not any(isinstance(s, Recurrence) and s.initial is not None for s in stages)
@@ -179,12 +184,12 @@ def _store_stages(stages: Sequence[Stage], prefix: str, tensors: dict[str, Any])
                 for number, branch in enumerate(stage.branches)
             ]
         else:
-            for field in fields(stage):
-                value = getattr(stage, field.name)
+            for each in fields(stage):
+                value = getattr(stage, each.name)
                 if isinstance(value, np.ndarray | NarrowMatrix):
-                    tensors[path + field.name] = value
+                    tensors[path + each.name] = value
                 else:
-                    entry[field.name] = value.item() if isinstance(value, np.generic) else value
+                    entry[each.name] = value.item() if isinstance(value, np.generic) else value
         stored.append(entry)
     return stored
 
@@ -215,7 +220,8 @@ def _restore(description: Json, tensors: Tensors) -> Stored:
                 name: Chain(_restore_stages(stages, f"{name}.", tensors))
                 for name, stages in description["chains"].items()
             }
-            return StoredTask(str(description["task"]), chains, dict(description["settings"]))
+            settings, hints = dict(description["settings"]), dict(description.get("hints", {}))
+            return StoredTask(str(description["task"]), chains, settings, hints=hints)
     raise ValueError(f"unknown type of model {description['type']!r}")
 
 
@@ -226,11 +232,11 @@ def _take(prefix: str, tensors: Tensors) -> Tensors:
 
 def _check_fields(owner: type[Cell | Stage], settings: Json, name: str) -> None:
     """Every field is stored, so a default must never stand in for a lost one."""
-    for field in fields(owner):
-        if field.name not in settings:
-            raise ValueError(f"{name} lacks its {field.name}")
-        if field.type is bool and not isinstance(settings[field.name], bool):
-            raise ValueError(f"the {field.name} of {name} is neither true nor false")
+    for each in fields(owner):
+        if each.name not in settings:
+            raise ValueError(f"{name} lacks its {each.name}")
+        if each.type is bool and not isinstance(settings[each.name], bool):
+            raise ValueError(f"the {each.name} of {name} is neither true nor false")
 
 
 def _restore_layer(settings: Json, tensors: Tensors) -> Recurrent:
