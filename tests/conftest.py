@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,6 +14,16 @@ os.environ.setdefault("KERAS_BACKEND", "torch")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # Test workers share the cores, where PyTorch's spinning threads make training several times slower.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+if np.__version__.startswith("1."):  # where assert_allclose lacks `strict`
+    _assert_allclose = np.testing.assert_allclose
+
+    def _with_strict(actual, desired, *arguments, strict=False, **options):
+        forms = [(np.shape(array), np.asarray(array).dtype) for array in (actual, desired)]
+        assert not strict or forms[0] == forms[1], forms
+        _assert_allclose(actual, desired, *arguments, **options)
+
+    np.testing.assert_allclose = _with_strict
 
 settings.register_profile(
     "seeded",

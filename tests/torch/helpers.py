@@ -28,6 +28,13 @@ def needs(name):
     return pytest.importorskip(name, reason=f"needs {name}, which `make test-slow` installs")
 
 
+def from_torch(version, reason):
+    """Marks a test of something that older releases of PyTorch lack."""
+    return pytest.mark.skipif(
+        torch.__version__ < version, reason=f"before PyTorch {version}, {reason}"
+    )
+
+
 def pair(kind, *args, **options):
     """Ours and torch.nn's, drawn from the same seed, in float64 unless told otherwise."""
     options.setdefault("dtype", torch.float64)

@@ -20,6 +20,7 @@ from tests.torch.helpers import (
     VARIANTS,
     assert_same,
     flat,
+    from_torch,
     outcome,
     pair,
     randn,
@@ -32,6 +33,7 @@ from twogate.errors import ConversionError
 # PyTorch's compiler and exporters use parts of PyTorch that it has deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 RECURRENT = torch.ops.twogate.recurrent.default
+NEWER_EXPORTER = from_torch("2.8", "the newer exporter takes no custom node")
 
 
 @pytest.fixture(autouse=True)
@@ -94,7 +96,7 @@ def test_cells_compile(kind):
 def test_torch_nn_layers_compile_as_they_did():
     ours, theirs = pair("GRU", 3, 3)
     torch.compile(ours, fullgraph=True, backend="eager")(x := randn(5, 2, 3))
-    with pytest.raises(torch._dynamo.exc.Unsupported, match="RNN, GRU, or LSTM"):
+    with pytest.raises(torch._dynamo.exc.Unsupported, match=r"RNN, GRU, (or )?LSTM"):
         torch.compile(lambda v: theirs(ours(v)[0]), fullgraph=True, backend="eager")(x)
 
 
@@ -110,7 +112,8 @@ def test_an_accelerated_subclass_compiles_whole():
 
 def test_vmap_inside_compiled_code():
     (ours, theirs), x = pair("GRU", 3, 4), randn(2, 3, 3)
-    compiled = torch.compile(func.vmap(ours), fullgraph=True, backend="eager")
+    mapped = ours if torch.__version__ >= "2.8" else ours.forward  # which had no repr to compile
+    compiled = torch.compile(func.vmap(mapped), fullgraph=True, backend="eager")
     assert_same(compiled(x)[0], torch.stack([theirs(row)[0] for row in x]))
 
 
@@ -123,10 +126,12 @@ def test_compiled_autograd_after_an_eager_call(kind):
     assert_same([x.grad, *(weight.grad for weight in ours.parameters())], outcome(theirs, x)[-5:])
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")
 def test_a_packed_input_compiles():
     (ours, theirs), x = pair("LSTM", 3, 4), randn(5, 2, 3).detach()
     packed = pack_padded_sequence(x, [2, 5], enforce_sorted=False)
-    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    whole = torch.__version__ >= "2.13"  # older compilers break the graph at a PackedSequence
+    compiled = torch.compile(ours, fullgraph=whole, backend="aot_eager")
     assert_same(outcome(compiled, packed), outcome(theirs, packed))
 
 
@@ -316,7 +321,7 @@ ONNX_CASES = [
 
 
 @pytest.mark.filterwarnings("ignore:Exporting a model to ONNX with a batch_size other than 1")
-@pytest.mark.parametrize("dynamo", [True, False])
+@pytest.mark.parametrize("dynamo", [pytest.param(True, marks=NEWER_EXPORTER), False])
 @pytest.mark.parametrize(("kind", "options", "steps"), ONNX_CASES)
 def test_onnx_has_one_node_per_layer_and_runs_at_other_sizes(
     kind, options, steps, dynamo, tmp_path
@@ -334,6 +339,13 @@ def test_onnx_has_one_node_per_layer_and_runs_at_other_sizes(
         assert_same([torch.tensor(array) for array in found], model(*inputs.values()))
 
 
+@pytest.mark.skipif(torch.__version__ >= "2.8", reason="for PyTorch before 2.8")
+def test_the_newer_exporter_of_an_older_pytorch_is_told_the_way_out(tmp_path):
+    with pytest.raises(Exception, match=r"needs PyTorch 2\.8.*dynamo=False"):
+        to_onnx(tt.GRU(3, 4), None, True, tmp_path / "model.onnx")
+
+
+@NEWER_EXPORTER
 def test_an_exported_program_goes_on_to_onnx(tmp_path):
     layer, path = tt.GRU(3, 4, batch_first=True).eval(), tmp_path / "model.onnx"
     torch.onnx.export(export(layer, torch.randn(2, 9, 3)), f=path, verbose=False)

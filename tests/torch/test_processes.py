@@ -43,7 +43,7 @@ torch.set_num_threads(2)
 x.exp()  # starts PyTorch's workers
 threads = len(os.listdir("/proc/self/task"))
 assert share_of_other_threads(1) < 0.1 < share_of_other_threads(2)
-assert len(os.listdir("/proc/self/task")) == threads
+assert len(os.listdir("/proc/self/task")) == threads + (torch.__version__ < "2.10")  # our own pool
 
 expected = layer(x)[1]
 if not (child := os.fork()):

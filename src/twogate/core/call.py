@@ -47,6 +47,10 @@ class Call(NamedTuple):
     dropout_mask: AnyArray | None = None  # one layer's recurrent one, (directions, batch, size)
     bfloat16: bool = False  # round the products' operands, if `engine.trains_in_bfloat16()`
 
+    def replace(self, **changes: Any) -> "Call":
+        """`_replace`, in a form that the compiler of PyTorch 2.6 can follow."""
+        return Call(*[changes.get(name, self[at]) for at, name in _FIELDS])
+
     def sizes(self) -> tuple[int, int]:
         """The hidden size, and the size of h."""
         hidden = self.weights[0].shape[0] // len(self.cell.gates)
@@ -86,7 +90,7 @@ class Call(NamedTuple):
 
     def with_inputs(self, arrays: Sequence[AnyArray]) -> "Call":
         split = 1 + len(self.state)
-        return self._replace(x=arrays[0], state=arrays[1:split], weights=arrays[split:])
+        return self.replace(x=arrays[0], state=arrays[1:split], weights=arrays[split:])
 
     def by_direction(self) -> list[Weights]:
         """The weights by name, for each layer and direction."""
@@ -95,6 +99,9 @@ class Call(NamedTuple):
 
     def runs_backward(self, direction: int) -> bool:
         return direction == 1 or self.cell.reverse
+
+
+_FIELDS = tuple(enumerate(Call._fields))
 
 
 def _exported(export: Export, arrays: Sequence[AnyArray | None]) -> list[Any]:

@@ -135,13 +135,17 @@ def _standard_class(module: Any) -> str | None:
 
 def _recomputed(module: Any) -> dict[str, Any]:
     """The weights that pruning or weight norm would compute at the next call."""
+    from twogate.torch.private import forward_hooks
+
     prune, norm = (
         require(f"torch.nn.utils.{name}", "Reading a module") for name in ("prune", "weight_norm")
     )
     current = {}
-    for hook in [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]:
+    for hook in forward_hooks(module):
         if isinstance(hook, prune.BasePruningMethod):
-            current[hook._tensor_name] = hook.apply_mask(module)
+            texts = (value for value in vars(hook).values() if isinstance(value, str))
+            name = next(text for text in texts if hasattr(module, f"{text}_mask"))
+            current[name] = hook.apply_mask(module)
         elif isinstance(hook, norm.WeightNorm):
             current[hook.name] = hook.compute_weight(module)
         else:

@@ -155,13 +155,13 @@ class Recurrent(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        if DESCRIPTION_KEY in self._buffers:
-            self._buffers[DESCRIPTION_KEY] = self._description()  # to_empty() and type() spoil it
+        if hasattr(self, DESCRIPTION_KEY):
+            setattr(self, DESCRIPTION_KEY, self._description())  # to_empty() and type() spoil it
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if DESCRIPTION_KEY in self._buffers and not keep_vars:
+        if hasattr(self, DESCRIPTION_KEY) and not keep_vars:
             # Made anew, because a moving average of a model's buffers spoils it.
             destination[prefix + DESCRIPTION_KEY] = self._description()
 
@@ -187,7 +187,7 @@ class Recurrent(nn.Module):
                     f"give other numbers in {own}. Construct the module to match."
                 )
                 return
-            if DESCRIPTION_KEY not in self._buffers:
+            if not hasattr(self, DESCRIPTION_KEY):
                 del state_dict[key]  # PyTorch hands each module a copy
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs

@@ -127,7 +127,7 @@ def _run_padded(call: Call, lengths: Tensor, training: bool) -> list[Tensor]:
     x = torch.where(empty, 0, call.x)
     packed = pack_padded_sequence(x, lengths.clamp(min=1).cpu(), enforce_sorted=False)
     initial = explicit_state(call)
-    inner = call._replace(
+    inner = call.replace(
         x=packed.data.unsqueeze(1),
         state=[part[:, packed.sorted_indices] for part in initial],
         steps=Steps(batch_sizes=packed.batch_sizes),

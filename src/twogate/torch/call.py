@@ -25,6 +25,15 @@ def needs_grad(call: Call) -> bool:
     return torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, call.inputs()))
 
 
+def has_storage(tensor: Tensor) -> bool:
+    """False of the wrappers in which vmap and grad pass a tensor."""
+    try:
+        tensor.untyped_storage()
+    except RuntimeError:
+        return False
+    return True
+
+
 def real_steps(steps: Steps, time: int, device: torch.device) -> Tensor | None:
     """Lengths and mask together as bool (time, batch), or None if there is neither."""
     if steps.lengths is None:
@@ -37,7 +46,7 @@ def _with_dropout_mask(layer: Call) -> Call:
     if not layer.recurrent_dropout:
         return layer
     ones = layer.x.new_ones(layer.state_shapes()[0])
-    return layer._replace(dropout_mask=torch.dropout(ones, layer.recurrent_dropout, True))
+    return layer.replace(dropout_mask=torch.dropout(ones, layer.recurrent_dropout, True))
 
 
 def run_layers(call: Call, path: Path) -> Sequence[Tensor]:
@@ -52,7 +61,7 @@ def run_layers(call: Call, path: Path) -> Sequence[Tensor]:
             y = torch.dropout(y, call.dropout, True)
         state = [parts[index] for parts in states]
         weights = call.weights[index * count : (index + 1) * count]
-        layer = call._replace(x=y, state=state, weights=weights, layers=1)
+        layer = call.replace(x=y, state=state, weights=weights, layers=1)
         y, *final = path(_with_dropout_mask(layer))
         finals.append(final)
     return [y, *(torch.cat(parts) for parts in zip(*finals, strict=True))]

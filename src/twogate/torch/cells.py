@@ -45,7 +45,7 @@ class _Step(Recurrent):
             checks.refuse(self, input, hx)
         if not self.input_size:  # a cell that runs freely; the kernels need one feature
             weights[0] = pad(weights[0], (0, 1))
-            call = call._replace(x=pad(x, (0, 1)), weights=weights)
+            call = call.replace(x=pad(x, (0, 1)), weights=weights)
         for recorder in self._recorders:
             recorder(call, None if batched else 0)
         state = routing.run_step(call) if self.hidden_size else portable.run(call)

@@ -11,7 +11,7 @@ from twogate.core.call import Call, Steps
 from twogate.core.cell import Cell
 from twogate.errors import InputError
 from twogate.torch import plain, routing
-from twogate.torch.call import is_tracing
+from twogate.torch.call import has_storage, is_tracing
 from twogate.torch.private import is_capturing, is_transforming
 
 
@@ -87,7 +87,7 @@ def _has_values(tensor: Tensor) -> bool:
     """False while a graph is being captured or transformed, when code cannot branch on values."""
     if is_capturing() or is_transforming():
         return False
-    return type(tensor) is Tensor and not tensor.is_meta
+    return type(tensor) is Tensor and not tensor.is_meta and has_storage(tensor)
 
 
 def _lengths(lengths: Tensor, x: Tensor, batched: bool) -> Tensor:

@@ -31,7 +31,7 @@ def restore(ctx: Any) -> tuple[Call, Tensor]:
 
 def needs_graph() -> bool:
     """Whether this backward pass is itself being differentiated or transformed."""
-    return torch.is_grad_enabled() or private.is_transforming()
+    return torch.is_grad_enabled() or private.may_be_transforming()
 
 
 class Recurrence(torch.autograd.Function):
@@ -59,7 +59,7 @@ def run(call: Call) -> Sequence[Tensor]:
         return kernels.forward(call)
     # Where torch.nn keeps a copy of an argument, or nothing, a later `x += y` must be allowed.
     if not call.weights[0].requires_grad:
-        call = call._replace(x=call.x.clone(), state=[part.clone() for part in call.state])
+        call = call.replace(x=call.x.clone(), state=[part.clone() for part in call.state])
     elif not call.x.is_contiguous():
-        call = call._replace(x=call.x.contiguous())
+        call = call.replace(x=call.x.contiguous())
     return _apply(call, *call.inputs())

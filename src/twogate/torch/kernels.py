@@ -10,12 +10,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from twogate.core import call as core
 from twogate.core.call import Call
 from twogate.torch import private
 from twogate.torch.call import real_steps
-from twogate.torch.private import to_dlpack, uncompiled
+from twogate.torch.private import uncompiled
 
 
 def _is_forked() -> bool:
@@ -41,13 +42,14 @@ if hasattr(os, "register_at_fork"):
 def _with_contiguous_weights(call: Call) -> Call:
     if all(map(Tensor.is_contiguous, call.weights)):
         return call
-    return call._replace(weights=[weight.contiguous() for weight in call.weights])
+    return call.replace(weights=[weight.contiguous() for weight in call.weights])
 
 
 def forward(call: Call, record: Literal["gates", "tape"] | None = None) -> list[Tensor]:
     """The outputs, and then any record."""
     if is_dynamo_compiling():  # it gave up on a frame above, which then took the eager path
         return uncompiled(forward, call, record)
+    # Unlike .numpy(), a DLPack capsule leaves a tensor's storage resizable.
     new, training = call.x.new_empty, record == "tape"
     outputs = [new(*shape) for shape in call.output_shapes()]
     kept = new(*call.record_shape(training)) if record else None

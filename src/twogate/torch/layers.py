@@ -99,7 +99,8 @@ class _Layer(Recurrent, nn.RNNBase):
         return y, final[0] if len(final) == 1 else tuple(final)
 
     def _forward_packed(self, packed: PackedSequence, hx: Any) -> tuple[PackedSequence, Any]:
-        data, batch_sizes, order, original_order = packed
+        data, batch_sizes = packed.data, packed.batch_sizes
+        order, original_order = packed.sorted_indices, packed.unsorted_indices
         if data.dim() != 2:
             checks.refuse(self, packed, hx)
         state = checks.state_parts(hx, self._cell)
@@ -112,7 +113,7 @@ class _Layer(Recurrent, nn.RNNBase):
             # The older ONNX exporter needs packing, PyTorch's operator and unpacking side by side.
             y, *final = builtin.run(call, self.training)
         else:
-            y, *final = self._run_stack(call._replace(x=data.unsqueeze(1)), original_order)
+            y, *final = self._run_stack(call.replace(x=data.unsqueeze(1)), original_order)
             y = y.squeeze(1)
         if original_order is not None:
             final = [part.index_select(1, original_order) for part in final]
@@ -120,10 +121,9 @@ class _Layer(Recurrent, nn.RNNBase):
         return output, final[0] if len(final) == 1 else tuple(final)
 
     def _call(self, x: Tensor, state: Sequence[Tensor], batch: Any, steps: Steps | None) -> Call:
-        if x.is_cuda and not (private.is_capturing() or private.is_transforming()):
-            weights = private.cudnn_weights(self)
-        else:  # by name at every call: pruning, parametrisations and torch.func all replace them
-            weights = [getattr(self, name) for name in private.weight_names(self)]
+        for_cudnn = x.is_cuda and not (private.is_capturing() or private.may_be_transforming())
+        weights = private.weights_of(self, for_cudnn)
+        weights = weights or [getattr(self, name) for name in self._parameter_shapes()]
         rates = (self.dropout, self.recurrent_dropout) if self.training else (0.0, 0.0)
         layout = (batch, self.num_layers, 2 if self.bidirectional else 1)
         return Call(self._cell, self._weight_names, x, state, weights, *layout, steps, *rates)

@@ -1,8 +1,9 @@
 # mypy: allow-untyped-calls
 """One layer as one standard ONNX node, for both of torch.onnx.export's exporters."""
 
+import traceback
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -10,9 +11,9 @@ from torch import Tensor
 
 from twogate.core.call import Call, Steps
 from twogate.errors import ConversionError
-from twogate.torch import portable, private
+from twogate.torch import portable
 from twogate.torch.call import explicit_state, is_tracing, real_steps
-from twogate.torch.private import is_capturing, untraced
+from twogate.torch.private import is_capturing
 
 # Where ONNX's gate blocks lie in PyTorch's order: z r n, and i o f g.
 _GATE_ORDER = {"gru": (1, 0, 2), "lstm": (0, 3, 1, 2), "rnn": (0,)}
@@ -20,7 +21,13 @@ _ACTIVATIONS = {"tanh": ("Tanh",), "relu": ("Relu",), "linear": ("Affine", 1.0, 
 
 
 def is_exporting() -> bool:
-    return is_capturing() and torch.onnx.is_in_onnx_export()
+    if not is_capturing():
+        return False
+    if hasattr(torch.onnx, "ops") or is_tracing() or torch.compiler.is_dynamo_compiling():
+        return torch.onnx.is_in_onnx_export()
+    # Before PyTorch 2.8, the newer exporter does not always say that it is running.
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return "torch.onnx" in modules
 
 
 def run(call: Call) -> list[Tensor]:
@@ -68,7 +75,7 @@ def _run_episodes(call: Call, steps: Steps, starts: Tensor) -> list[Tensor]:
     inherits = (entered.index_select(1, owner) == numbers).unsqueeze(-1)
     state = [torch.where(inherits, part.index_select(1, owner), 0) for part in call.state]
     x = call.x.index_select(1, owner)
-    y, *final = run(call._replace(x=x, state=state, batch=x.shape[1], steps=Steps(mask=mask)))
+    y, *final = run(call.replace(x=x, state=state, batch=x.shape[1], steps=Steps(mask=mask)))
     return [_pick_rows(y, episode), *(_pick_rows(part, left) for part in final)]
 
 
@@ -84,7 +91,7 @@ def _run_masked(call: Call, steps: Steps) -> list[Tensor]:
     lengths = flags.sum(0)
     place = (torch.where(real, flags.cumsum(0), lengths + (1 - flags).cumsum(0)) - 1).unsqueeze(-1)
     x = call.x.scatter(0, place.expand_as(call.x), call.x)
-    y, *final = run(call._replace(x=x, steps=Steps(lengths)))
+    y, *final = run(call.replace(x=x, steps=Steps(lengths)))
     return [y.gather(0, place.expand_as(y)), *final]
 
 
@@ -109,7 +116,7 @@ def _run_projected(call: Call, lengths: Tensor | None) -> list[Tensor]:
         weights += [torch.cat([w.weight_ih, *extra], 1), w.weight_hh @ w.weight_hr]
         weights += [] if w.bias_ih is None else [w.bias_ih, w.bias_hh]
     names = call.cell.parameter_names(bias="bias_ih" in call.names, projected=False)
-    y, h, c = _node(call._replace(names=names, x=x, state=state, weights=weights), lengths)
+    y, h, c = _node(call.replace(names=names, x=x, state=state, weights=weights), lengths)
     projection = torch.stack([w.weight_hr.T for w in groups])
     return [y @ projection, h @ projection, c]
 
@@ -140,8 +147,7 @@ def _node(call: Call, lengths: Tensor | None) -> Sequence[Tensor]:
     """Y (time, directions, batch, hidden) and the final state."""
     order = _GATE_ORDER[call.cell.kind]
     groups: list[Any] = call.by_direction()
-    with untraced() if is_tracing() else nullcontext():  # or the size would be a tensor
-        hidden = call.sizes()[0]
+    hidden = _untraced(call.sizes)[0] if is_tracing() else call.sizes()[0]  # not as a tensor
 
     def stacked(*names: str) -> Tensor:
         blocks = [slice(gate * hidden, (gate + 1) * hidden) for gate in order]
@@ -154,14 +160,29 @@ def _node(call: Call, lengths: Tensor | None) -> Sequence[Tensor]:
     inputs += call.state
     name, attributes = call.cell.kind.upper(), _attributes(call, hidden)
     if is_tracing():
-        with untraced(), torch.no_grad():
-            y, *final = portable.run(call._replace(steps=Steps(lengths)))
-            values = [y.unflatten(2, (call.directions, -1)).transpose(1, 2), *final]
+        values = _untraced(_node_values, call.replace(steps=Steps(lengths)))
         outputs: Sequence[Tensor] = _TracedNode.apply(lambda: values, name, attributes, *inputs)
         return outputs
+    if not hasattr(torch.onnx, "ops"):
+        raise ConversionError(
+            f"Exporting twogate's layers with dynamo=True needs PyTorch 2.8, found "
+            f"{torch.__version__}. Pass dynamo=False, or upgrade PyTorch."
+        )
     shapes = [(call.x.shape[0], call.directions, call.batch, hidden), *call.state_shapes()]
     dtypes = [call.x.dtype] * len(shapes)
     return torch.onnx.ops.symbolic_multi_out(name, inputs, attributes, dtypes=dtypes, shapes=shapes)
+
+
+def _untraced(function: Callable[..., Any], *arguments: object) -> Any:
+    """torch.jit.trace follows its own thread alone."""
+    with ThreadPoolExecutor(1) as other:
+        return other.submit(function, *arguments).result()
+
+
+@torch.no_grad()
+def _node_values(call: Call) -> list[Tensor]:
+    y, *final = portable.run(call)
+    return [y.unflatten(2, (call.directions, -1)).transpose(1, 2), *final]
 
 
 class _TracedNode(torch.autograd.Function):
@@ -173,7 +194,8 @@ class _TracedNode(torch.autograd.Function):
 
     @staticmethod
     def symbolic(graph: Any, _: object, name: str, attributes: dict[str, Any], *inputs: Any) -> Any:
-        absent = private.absent_input(graph)
+        absent = graph.op("prim::Constant")
+        absent.setType(torch.OptionalType.ofTensor())
         typed = {}
         for key, value in attributes.items():
             sample = value[0] if isinstance(value, list) else value

@@ -16,7 +16,7 @@ from torch import Tensor
 from twogate.core.call import Call, Steps
 from twogate.core.cell import Cell
 from twogate.torch import eager, kernels, onnx_node, portable, private
-from twogate.torch.call import explicit_state, needs_grad
+from twogate.torch.call import explicit_state, has_storage, needs_grad
 
 # Programs that were exported and saved name these, so they never change. What is newer rides in
 # `kind`, as further words: "layer_norm" if it is set, and the names of one direction's parameters.
@@ -78,7 +78,7 @@ def _recurrent(*values: Any) -> list[Tensor]:
     call = _call(values)
     if onnx_node.is_exporting():  # of a program that was exported earlier
         return onnx_node.run(call)
-    if private.is_transforming() or not (call.x.is_cpu or call.x.is_meta):
+    if private.may_be_transforming() or not (call.x.is_cpu or call.x.is_meta):
         return portable.run(call)
     outputs: list[Tensor] = torch.ops.twogate.recurrent_forward(*values, needs_grad(call))
     return outputs[:-1]
@@ -140,7 +140,7 @@ def _differentiate(ctx: Any, of_outputs: list[Tensor | None]) -> tuple[Any, ...]
     call, tape = eager.restore(ctx)
     of_x, of_state, of_weights = ctx.needs_input_grad[:3]
     upstream, needs = of_outputs[:-1], [of_x, *of_state, *of_weights]
-    batched = any(g is not None and not private.has_storage(g) for g in upstream)
+    batched = any(g is not None and not has_storage(g) for g in upstream)
     if eager.needs_graph() or batched:
         found = portable.gradients(call, upstream, needs)
     else:
@@ -154,7 +154,7 @@ def _differentiate(ctx: Any, of_outputs: list[Tensor | None]) -> tuple[Any, ...]
 
 
 _library.impl("recurrent", _recurrent, "CompositeImplicitAutograd")
-_library.impl("recurrent", _recurrent, "FuncTorchBatchedDecomposition")
+_library.impl("recurrent", _recurrent, "FuncTorchBatched")
 _library.impl("recurrent_forward", _forward, "CPU")
 _library.impl("recurrent_backward", _backward, "CPU")
 torch.library.register_fake("twogate::recurrent_forward", _forward_shapes, lib=_library)

@@ -99,12 +99,12 @@ def run(call: Call) -> list[Tensor]:
     steps = Steps() if call.steps is None else call.steps
     if steps.batch_sizes is not None:
         x, mask = unpack(call.x, steps.batch_sizes, call.batch)
-        y, *final = run(call._replace(x=x, steps=Steps(mask=mask)))
+        y, *final = run(call.replace(x=x, steps=Steps(mask=mask)))
         return [y[mask].unsqueeze(1), *final]
     real = real_steps(steps, call.x.shape[0], call.x.device)
     if real is not None:
         # Selected away, not multiplied away: padding may hold NaN.
-        call = call._replace(x=torch.where(real.unsqueeze(-1), call.x, 0))
+        call = call.replace(x=torch.where(real.unsqueeze(-1), call.x, 0))
     results = [
         _run_direction(call, direction, weights, real)
         for direction, weights in enumerate(call.by_direction())

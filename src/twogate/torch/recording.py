@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.module_tracker import ModuleTracker
 
 from twogate.core.arrays import Array
 from twogate.core.call import Call, Steps
@@ -22,7 +23,7 @@ from twogate.core.trace import Trace, TracedCall
 from twogate.core.weights import Stack, named_arrays
 from twogate.torch import builtin, kernels, portable, private, routing
 from twogate.torch.base import Recurrent
-from twogate.torch.call import explicit_state, real_steps, run_layers
+from twogate.torch.call import explicit_state, has_storage, real_steps, run_layers
 from twogate.torch.swap import named_recurrent
 
 _OPERATORS = {
@@ -123,7 +124,8 @@ class _Watcher(TorchFunctionMode):
 def _is_recordable(call: Call) -> bool:
     """Not if the call has no values, or repeats an earlier one for activation checkpointing."""
     empty = call.x.is_meta or not call.weights[0].numel()
-    return not (empty or private.is_in_backward() or private.is_transforming())
+    wrapped = private.is_transforming() or not all(map(has_storage, call.inputs()))
+    return not (empty or wrapped or ModuleTracker().is_bw)
 
 
 def _on_cpu(call: Call) -> Call:
@@ -132,13 +134,13 @@ def _on_cpu(call: Call) -> Call:
 
     steps = None if call.steps is None else Steps(*map(move, call.steps))
     call = call.with_inputs([move(tensor) for tensor in call.inputs()])
-    return call._replace(steps=steps, dropout_mask=move(call.dropout_mask))
+    return call.replace(steps=steps, dropout_mask=move(call.dropout_mask))
 
 
 @torch.no_grad()
 def _trace(call: Call, earlier: list[Trace]) -> Trace:
     if call.x.dim() == 2:  # a cell's, which becomes a sequence of one step
-        call = call._replace(x=call.x[None], state=[part[None] for part in call.state])
+        call = call.replace(x=call.x[None], state=[part[None] for part in call.state])
     device = call.x.device
     records: list[Tensor] = []
     states: list[Tensor] = []
@@ -182,7 +184,7 @@ def _weights(call: Call, earlier: list[Trace]) -> Stack:
         known = list(named_arrays(last).values())
         if len(known) == len(arrays) and all(map(np.array_equal, known, arrays)):
             return last
-    groups = call._replace(weights=[array.copy() for array in arrays]).by_direction()
+    groups = call.replace(weights=[array.copy() for array in arrays]).by_direction()
     return [groups[at : at + call.directions] for at in range(0, len(groups), call.directions)]
 
 

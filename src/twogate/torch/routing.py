@@ -8,7 +8,7 @@ from torch import Tensor
 from twogate.core.call import Call
 from twogate.torch import builtin, eager, onnx_node, operators, portable, private
 from twogate.torch.call import Path, is_tracing, run_layers
-from twogate.torch.private import can_read, is_capturing, is_transforming, uncompiled
+from twogate.torch.private import can_read, is_capturing, may_be_transforming, uncompiled
 
 _NATIVE_DTYPES = (torch.float32, torch.float64)
 _HALF_DTYPES = (torch.float16, torch.bfloat16)
@@ -19,7 +19,7 @@ def is_ordinary(call: Call) -> bool:
     return (
         not is_capturing()
         and call.x.dtype in _NATIVE_DTYPES
-        and not (is_transforming() or torch.is_autocast_enabled("cpu"))
+        and not (may_be_transforming() or torch.is_autocast_enabled("cpu"))
         and can_read(call.inputs())
         and (call.steps is None or can_read(call.steps))
     )
@@ -29,7 +29,7 @@ def goes_to_cudnn(call: Call) -> bool:
     return (
         call.x.is_cuda
         and builtin.can_run(call)
-        and not (is_transforming() or onnx_node.is_exporting())
+        and not (may_be_transforming() or onnx_node.is_exporting())
     )
 
 
@@ -62,7 +62,7 @@ def _run_stack(call: Call) -> Sequence[Tensor]:
     x = call.x
     if is_ordinary(call):
         return run_layers(call, eager.run)
-    if is_transforming() or x.dtype not in _NATIVE_DTYPES or not (x.is_cpu or x.is_meta):
+    if may_be_transforming() or x.dtype not in _NATIVE_DTYPES or not (x.is_cpu or x.is_meta):
         return run_layers(call, portable.run)
     shapes_only = x.is_meta or private.is_fake(x)
     return run_layers(call, operators.run if is_capturing() or shapes_only else portable.run)
@@ -101,7 +101,7 @@ def _in_full_precision(call: Call, path: Path) -> Sequence[Tensor]:
         return [output.to(x.dtype) for output in path(wide)]
     bfloat16 = torch.get_autocast_dtype(x.device.type) == torch.bfloat16
     with torch.autocast(x.device.type, enabled=False):
-        outputs = path(wide._replace(bfloat16=bfloat16))
+        outputs = path(wide.replace(bfloat16=bfloat16))
     return [
         output.to(dtype) for output, dtype in zip(outputs, _autocast_dtypes(call), strict=False)
     ]

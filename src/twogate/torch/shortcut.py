@@ -24,7 +24,7 @@ def install(attempt: Attempt) -> None:
         if _FORWARDS.get(kind) is not kind.forward or not private.only_runs_forward(module):
             return None
         if not isinstance(module, nn.RNNBase):
-            if is_grad_enabled() or private.is_transforming():
+            if is_grad_enabled() or private.may_be_transforming():
                 return None
             with private.below_autograd():  # PyTorch's cell is faster here: pass our kernel by
                 return module.forward(*arguments)
@@ -44,8 +44,7 @@ def install(attempt: Attempt) -> None:
         )
         return (found[0], found[1:]) if found and paired else found
 
-    private.never_compile(run)
-    private.intercept_calls(_FORWARDS, run)
+    private.intercept_calls(_FORWARDS, private.never_compile(run))
 
 
 def remove() -> None:

@@ -74,8 +74,7 @@ def _apply() -> None:
         _library = private.override(_KERNELS)
     elif not _enabled and _library is not None and threading.active_count() == 1:
         # Another thread could be inside a kernel that this frees, so then they stay, idle.
-        private.withdraw(_library)
-        _library = None
+        _library = None if private.withdraw(_library) else _library
 
 
 def _attempt(name: str, arguments: Sequence[Any], path: Path = eager.run) -> Any:
@@ -99,8 +98,7 @@ def _kernel(name: str, with_autograd: bool) -> Callable[..., Any]:
             result = _attempt(packet, arguments, path)
         return own(keys, *arguments) if result is None else result
 
-    private.never_compile(kernel)
-    return kernel
+    return private.never_compile(kernel)
 
 
 _KERNELS = [
