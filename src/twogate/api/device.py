@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from twogate._files import StrPath, atomic_path, check_companion, check_outputs
+from twogate.api.description import description_of
 from twogate.api.int8_cost import int8_cost
 from twogate.api.subjects import subject_of
 from twogate.core.chain import Chain
@@ -62,14 +63,16 @@ def export_c(
     inputs = None if given is None else subject.sample(given)
     check_outputs(paths, [sample, data])
     check_companion(paths[1], rb"\A/\* Written by twogate")
+    about = description_of(model, path)
 
     start = checking.settled_state(subject) if settle else None
-    labels = (task.input_names, task.output_names) if task else ()
+    labels = about.input_names, about.output_names, about.remarks.values()
     source = Source(subject, path.stem, int8, start, *labels)
     cost = int8_cost(source, subject_of(model, shapes)[0], given, task, data) if int8 else None
     checked, why_not = _check(source, inputs) if check else (None, ", as asked")
     with atomic_path(paths[0]) as code, atomic_path(paths[1]) as header:
         source.write(code, header)
+        about.write_vocabulary()
 
     chain = subject if isinstance(subject, ChainSubject) else None
     more = {
@@ -80,7 +83,7 @@ def export_c(
     notes = [f"check: skipped{why_not}"] * (checked is None) + notes
     static = source.work_bytes > MOST_STACK_BYTES
     return Report(
-        files=[str(each) for each in paths],
+        files=[str(each) for each in (*paths, *about.vocabulary)],
         functions=[f"{name}_{function}" for function in source.face.functions],
         window=chain.length if chain else None,
         flash_bytes=source.flash_bytes,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from numpy.typing import ArrayLike
 
 from twogate._files import StrPath, check_writable, write_bytes
+from twogate.api.description import Description, description_of
 from twogate.api.whole import Constants, Shapes, States, whole
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
@@ -161,15 +162,22 @@ def save(
         content = model_file.to_bytes(model._to_stored())
     else:
         content = write(network)
+    about = Description() if target == "twogate" else description_of(model, path)
+    if target == "ONNX":
+        from twogate.formats.onnx.writer import described
+
+        content = described(content, about.properties())
     result = Check(None, reason="no check was asked for")
     if check:
         check_writable(path)
         result = verify(network, content, write, target, stateful, lengths)
     write_bytes(path, content)
+    about.write_vocabulary()
     say(path, targets.notes_on(network, target, stateful))
     usage = [targets.torch_usage(network)] if target == "PyTorch" else []
-    if isinstance(model, ChainModel) and target != "twogate":
-        usage.append(f"Its inputs are {', '.join(model.input_names)}.")
+    if about.input_names:
+        usage.append(f"Its inputs are {', '.join(about.input_names)}.")
+    usage += [f"Wrote {file}, which says how a text becomes them." for file in about.vocabulary]
     return Saved(str(path), target, repr(network), result, usage)
 
 

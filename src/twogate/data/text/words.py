@@ -17,11 +17,11 @@ def words(text: str) -> list[str]:
 
     ``don't`` and ``1,200.5`` stay whole. In a script without spaces, each character is a word.
     """
-    return _word_pattern().findall(text)
+    return word_pattern().findall(text)
 
 
 @cache
-def _word_pattern() -> re.Pattern[str]:
+def word_pattern() -> re.Pattern[str]:
     # To `re`, an accent or an Indic vowel sign is no part of a word.
     characters = map(chr, range(0x300, 0x11E00))
     marks = "".join(c for c in characters if unicodedata.category(c)[0] == "M") + _JOINERS

@@ -4,7 +4,7 @@ import functools
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,6 +78,7 @@ class Source:
         start: dict[str, Array] | None = None,
         input_names: Sequence[str] = (),
         output_names: Sequence[str] = (),
+        remarks: Iterable[str] = (),
         readable: bool = True,
     ) -> None:
         """Unless it must be `readable` and portable, large constants are written as bytes."""
@@ -86,6 +87,7 @@ class Source:
         self.face = face = subject.interface
         self.plan = plan(passes.for_c(subject.program, int8), face.private_layout)
         self._int8, self._labels = int8, {"input_names": input_names, "output_names": output_names}
+        self._remarks = [textwrap.wrap(remark, 96) for remark in remarks]
         self._constants: dict[tuple[str, bytes], Constant] = {}
         self._kernels: dict[tuple[str, ...], _Definition] = {}
         self._counts: Counter[str] = Counter()
@@ -208,7 +210,8 @@ class Source:
     def header(self) -> str:
         outline = textwrap.wrap(self.subject.outline, 96)
         rounding = {"int8": self._int8, "precision": self.subject.precision}
-        return self.render("header.h.j2", outline=outline, **rounding, **self._labels)
+        texts = {"outline": outline, "remarks": self._remarks}
+        return self.render("header.h.j2", **texts, **rounding, **self._labels)
 
     def write(self, code_path: Path, header_path: Path) -> None:
         code_path.write_bytes(self.code.encode())

@@ -1,9 +1,10 @@
 """A chain as an ONNX graph of standard operators, with a free batch and a free length."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 
 from twogate.core.branches import Sum, walk, weight_count
 from twogate.core.chain import Chain
@@ -41,6 +42,13 @@ def to_bytes(chain: Chain, stateful: bool, lengths: bool) -> bytes:
         )
     content: bytes = _Writer(chain, stateful).write(lengths).model().SerializeToString()
     return content
+
+
+def described(content: bytes, properties: Mapping[str, str]) -> bytes:
+    """The file with metadata. Protocol buffers laid end to end are read as one message."""
+    addition = onnx.ModelProto()
+    onnx.helper.set_model_props(addition, dict(properties))
+    return content + bytes(addition.SerializeToString())
 
 
 class _Writer:

@@ -21,8 +21,8 @@ from twogate.data.files import read_lines
 from twogate.data.series.arrays import case_targets, holds_texts, is_arrays, split_pair
 from twogate.data.tables import Source, Table, TableReader, as_written, fold, read_table
 from twogate.data.tables.delimited import possible_names
-from twogate.data.text.vocabulary import UNKNOWN, Vocabulary
-from twogate.data.text.words import words
+from twogate.data.text.vocabulary import PADDING, UNKNOWN, Vocabulary
+from twogate.data.text.words import word_pattern, words
 from twogate.errors import InputError
 from twogate.tasks.supervised.cases import Cases, TargetColumns, folded
 
@@ -31,6 +31,21 @@ _MOST_TOKENS = 30_000
 _LEAST_OF_A_KIND = 10  # distinct words behind a token such as "Xx -ing"
 _LEAST_STEM, _STEM_SHARE = 4, 0.6  # what an unseen word must share with the one that stands for it
 _LONGEST_STEMMED = 40
+_RULES = [
+    f"The words are the first {MOST_WORDS} matches of `pattern`, in the syntax of Python's re, in "
+    f"the first {100 * MOST_WORDS} characters. Each takes the first id that these steps find.",
+    "Fold the word: normalise it as NFKC, casefold it, replace U+2019 by an apostrophe, and remove "
+    "spaces. If nothing is left, keep the word. Look the folded word up in `ids`.",
+    f"If the folded word has only letters, and at most {_LONGEST_STEMMED}: try its beginnings, "
+    f"from all of it down to {_STEM_SHARE:.0%} of its length (rounded up) and at least "
+    f"{_LEAST_STEM} letters. Take the first key of `ids`, in code point order, that has no space "
+    "and begins so.",
+    "If the word has a digit, look up '0 -'; or else, if it begins with no letter, '. -'.",
+    "Other words have a shape: XX if what follows the first character is in upper case, or else Xx "
+    "if the first is, or else xx. Unless it is XX, look up 'SHAPE -ENDING' for the folded word's "
+    "last 3, 2 and 1 characters, where at least two more precede them. Then look up 'SHAPE -'.",
+    "Otherwise the id is `unknown`. Fill the shorter texts of a batch with `padding`.",
+]
 
 
 @dataclass(frozen=True)
@@ -99,6 +114,18 @@ class Texts:
             [ids.get(folded(s)) or self._relative(folded(s)) or self.kind_of(s) for s in spellings],
             np.int32,
         )
+
+    def rules(self) -> dict[str, object]:
+        """How a text becomes tokens, as JSON values, for a program that has only an export."""
+        examples = ["Don't pay 1,200.50 twice!", "The Unknowable ÉCLAIRS were reconsidering"]
+        return {
+            "steps": _RULES,
+            "pattern": word_pattern().pattern,
+            "padding": PADDING,
+            "unknown": UNKNOWN,
+            "examples": {text: self.encode_text(text).tolist() for text in examples},
+            "ids": self.vocabulary.ids,
+        }
 
     def kind_of(self, spelling: str) -> int:
         ids = self.vocabulary.ids
