@@ -55,6 +55,7 @@ class Task(ABC, Generic[NetworkT]):
     patience: float = math.inf  # epochs without a lower validation error, until training stops
     init: Any = None  # the model that it goes on from
     initial_error: float | None = None  # that model's, if preparing has already improved on it
+    keeps_init = False  # whether no epoch beat it; known after the first fit
 
     @abstractmethod
     def __init__(self, data: Source, options: TrainingOptions, own: Any, init: Any = None) -> None:
@@ -143,9 +144,10 @@ def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -
         task.go_back_to(job.start.method)
     run = task.fit(task.options, job, Validation(task.error, task.patience))
     network = run.best
+    task.keeps_init = task.init is not None and not run.best_epoch and task.initial_error is None
     task.calibrate(network, job)
     scores, metrics = task.score(network), task.metrics(network)
-    if task.init is not None and not run.best_epoch and task.initial_error is None:
+    if task.keeps_init:
         refit = False
         note(
             f"No epoch did better on the validation data than the model of {flag('init')}, so its "

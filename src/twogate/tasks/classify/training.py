@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from twogate.core.arrays import Array
 from twogate.core.stages import Activation, Stage
 from twogate.core.time_stages import Pool
 from twogate.data.batching import evenly_spread
+from twogate.data.messages import flag, quoted
+from twogate.errors import InputError
 from twogate.tasks.base import Scores
 from twogate.tasks.classify.model import Classifier, Labels
 from twogate.tasks.classify.plan import Options
@@ -41,6 +44,20 @@ class Task(SupervisedTask[Labels]):
         inputs, labels, cases = own.read(data)
         self._weights = own.weights(labels, cases)
         return inputs, labels, cases
+
+    def read_as_init(self, data: Any, own: Options) -> tuple[Texts | Signals, Labels, Cases]:
+        labels, init = self.init._targets, self.init
+        inputs, wanted, cases = own.read_as(
+            data, init._inputs, labels.columns(init.per_step), own.label
+        )
+        if new := sorted(set(cases.targets[cases.known]) - set(labels.names)):
+            raise InputError(
+                f"{cases.table.name} has the labels {quoted(new)}, and the model of {flag('init')} "
+                f"can give only {quoted(labels.names)}. Spell them as it does, or "
+                "train a new model."
+            )
+        self._weights = own.weights(labels, cases)
+        return inputs, replace(labels, column=wanted.names[0], learned=cases.checksum()), cases
 
     def last_stage(self) -> Stage:
         return Activation("softmax")
@@ -97,6 +114,8 @@ class Task(SupervisedTask[Labels]):
         )
 
     def calibrate(self, network: Network, job: Job) -> None:
+        if self.keeps_init:
+            return
         probabilities, truth = self.validation(network)
         rows = np.flatnonzero(truth >= 0)
         rows = rows[evenly_spread(len(rows), _CALIBRATION_ROWS)]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
@@ -67,9 +67,19 @@ class Task(SupervisedTask[Quantities]):
         flat = is_arrays(data) and names == ("y",)
         return inputs, Quantities(names, flat, cases.checksum()), cases
 
+    def read_as_init(self, data: Any, own: Options) -> tuple[Texts | Signals, Quantities, Cases]:
+        targets, init = self.init._targets, self.init
+        inputs, _, cases = own.read_as(
+            data, init._inputs, targets.columns(init.per_step), own.target
+        )
+        targets.check(cases)
+        return inputs, replace(targets, learned=cases.checksum()), cases
+
     @cached_property
     def _scale(self) -> Scale:
         """Undoes the standardising of the targets. It is taken before any refit."""
+        if self.init is not None:
+            return cast(Scale, self.init.chain.stages[-1])
         known = np.ma.masked_invalid(self.training.targets)
         mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
         factor = np.where(spread > 1e-30, spread, np.nanstd(self.cases.targets, axis=0) + 1e-30)

@@ -54,6 +54,12 @@ class SubwordEmbedding(nn.Module):
         initial = _INITIAL_SPREAD * rng.standard_normal((size, _WIDTH), np.float32)
         self.weight = nn.Parameter(torch.from_numpy(initial))
 
+    def go_on_from(self, stage: Stage) -> None:
+        """Start from a trained embedding. The pieces then hold what training adds to its rows."""
+        assert isinstance(stage, Embedding)
+        self.register_buffer("start", torch.tensor(stage.weight), persistent=False)
+        nn.init.zeros_(self.weight)
+
     def forward(self, tokens: Array) -> Tensor:
         noisy = self.training and self.dropout
         if noisy:
@@ -72,9 +78,11 @@ class SubwordEmbedding(nn.Module):
             torch.from_numpy(array).to(self.weight.device)
             for array in (bags.values.astype(np.int64), bags.starts[:-1], shares)
         )
-        return nn.functional.embedding_bag(
+        sums = nn.functional.embedding_bag(
             pieces, self.weight, starts, mode="sum", per_sample_weights=weights
         )
+        start = self._buffers.get("start")
+        return sums if start is None else sums + start[tokens.astype(np.int64)]
 
     def to_stage(self) -> Stage:
         vectors = self._vectors(np.arange(len(self._pieces)))
@@ -142,6 +150,13 @@ class NoisyStandardiser(nn.Module):
         self._scale = Scale(centre, factor, np.zeros_like(centre))
         self.register_buffer("jitter", torch.from_numpy(dropout * jitter), persistent=False)
         self.register_buffer("shift", torch.from_numpy(_OFFSET * dropout * shift), persistent=False)
+
+    def go_on_from(self, stage: Stage) -> None:
+        """Scale as a trained model does. The noise keeps its size in the data's own units."""
+        assert isinstance(stage, Scale)
+        own = self._scale.factor
+        change = torch.from_numpy(stage.factor / np.where(own, own, np.inf)).float()
+        self._scale, self.jitter, self.shift = stage, change * self.jitter, change * self.shift
 
     def forward(self, steps: Array, shifts: Tensor | None = None) -> Tensor:
         """`shifts` (batch, features) are standard normal; by default they are drawn."""

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from twogate.core.arrays import Array
-from twogate.data.messages import counted, flag
+from twogate.data.messages import counted, flag, quoted
 from twogate.data.series.arrays import holds_texts, is_arrays, split_pair
 from twogate.data.series.ts_files import is_ts_file
-from twogate.data.tables import TableReader, read_table
+from twogate.data.tables import TableReader, fold, read_table
 from twogate.data.tables.table import Names, Values, as_list
 from twogate.data.text.vocabulary import Vocabulary
 from twogate.errors import InputError
@@ -64,6 +64,37 @@ class Options:
         else:
             inputs, cases = Signals.of_channels(data, wanted)
         return inputs, wanted._replace(names=tuple(cases.table.columns)), cases
+
+    def read_as(
+        self, data: Any, inputs: Texts | Signals, wanted: TargetColumns, targets: Names | None
+    ) -> tuple[Texts | Signals, TargetColumns, Cases]:
+        """Read cases for a trained model, whose inputs stay.
+
+        The columns of its texts, ids and labels may have other names now.
+        """
+        kept = {"target": wanted.names}
+        if isinstance(inputs, Texts):
+            self._refuse(["id", "time", "features", "missing"], "is not for a model of texts")
+        else:
+            self._refuse(["text"], "is not for a model of numeric sequences")
+            kept |= {"time": inputs.time, "features": tuple(inputs.input_columns)}
+            if self.missing is not None:
+                inputs = replace(inputs, missing=tuple(as_list(self.missing)))
+        if (column := self.text or self.id) is not None:
+            inputs = replace(inputs, column=str(column))
+        if targets is not None and not wanted.numeric:
+            wanted = wanted._replace(names=(str(targets),))
+        cases = inputs.read(data, wanted, "")
+        for option, names in kept.items():
+            if (given := getattr(self, option, None)) is None:
+                continue
+            if sorted(map(fold, cases.table.find_all(given))) != sorted(map(fold, names)):
+                raise InputError(
+                    f"The model of {flag('init')} has {flag(option)} {quoted(names) or 'none'}, "
+                    f"which it keeps; got {quoted(as_list(given))}. Leave out {flag(option)}, or "
+                    f"leave out {flag('init')} to train a new model."
+                )
+        return inputs, wanted, for_training(cases)
 
     def _read_table(
         self, data: Any, wanted: TargetColumns

@@ -59,8 +59,16 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
     targets: TargetsT
     gain = 1.0  # on the finished network's outputs
 
-    def __init__(self, data: Any, options: TrainingOptions, own: Options) -> None:
-        self.unfitted, self.targets, cases = self.read(data, own)
+    def __init__(
+        self,
+        data: Any,
+        options: TrainingOptions,
+        own: Options,
+        init: SupervisedModel[TargetsT] | None = None,
+    ) -> None:
+        self.init = init
+        read = self.read if init is None else self.read_as_init
+        self.unfitted, self.targets, cases = read(data, own)
         if own.validation is None:
             training, held_out = split(cases, options.seed)
             self._validated_on = "blocks" if held_out.steps is cases.steps else "cases"
@@ -75,14 +83,23 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
         self.options, self.bidirectional = options, own.bidirectional
         self.patience = max(_PATIENCE, options.epochs // 3)  # gains come late, as the rate falls
         self.cases, self.training, self.held_out = cases, training, held_out
-        self.inputs = self.unfitted.fitted(training)
+        self.inputs = self._fitted(training)
         self._held_out_steps = self.inputs.encode(held_out)
         self._scored = np.flatnonzero(held_out.known)
         self.truth = self.targets.coded(held_out)[self._scored]
 
+    @classmethod
+    def fixed_by(cls, init: SupervisedModel[TargetsT]) -> dict[str, Any]:
+        own = {"bidirectional": init.chain.layers[0].bidirectional, "per_step": init.per_step}
+        return super().fixed_by(init) | own
+
     @abstractmethod
     def read(self, data: Any, own: Any) -> tuple[Texts | Signals, TargetsT, Cases]:
         """The preprocessing, and the cases to learn from."""
+
+    @abstractmethod
+    def read_as_init(self, data: Any, own: Any) -> tuple[Texts | Signals, TargetsT, Cases]:
+        """The same, with the preprocessing of the model that training goes on from."""
 
     @abstractmethod
     def last_stage(self) -> Stage:
@@ -117,11 +134,7 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
 
     def build(self, options: TrainingOptions) -> Network:
         rng, cases = np.random.default_rng(options.seed), self.training
-        input_layer: InputLayer
-        if isinstance(self.inputs, Texts):
-            input_layer = SubwordEmbedding(self.inputs, cases, options.dropout, rng)
-        else:
-            input_layer = NoisyStandardiser(self.inputs, cases, options.dropout)
+        input_layer = self._input_layer(options, rng)
         layer = options.new_layer(input_layer.width, rng, bidirectional=self.bidirectional)
         if not isinstance(input_layer, NoisyStandardiser):
             return Network(input_layer, Chain([layer, *self.head(layer.output_size)]), options)
@@ -134,6 +147,15 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
         branch = (Recurrence(layer), zero_dense(layer.output_size, len(self.targets.names)))
         both = Sum((branch, (self.baseline.after(input_layer.to_stage()),)))
         return StepNetwork(input_layer, Chain([both]), options, objective.lanes(options.batch_size))
+
+    def build_from(self, init: SupervisedModel[TargetsT], options: TrainingOptions) -> Network:
+        first, *body, _ = init.chain.stages
+        input_layer = self._input_layer(options, np.random.default_rng(options.seed))
+        input_layer.go_on_from(first)
+        if isinstance(objective := self.loss(), WholeCases):
+            return Network(input_layer, Chain(body), options)
+        assert isinstance(input_layer, NoisyStandardiser)
+        return StepNetwork(input_layer, Chain(body), options, objective.lanes(options.batch_size))
 
     def loss(self) -> WholeCases | Chunks:
         steps, targets = self.inputs.encode(self.training), self.training_targets()
@@ -176,7 +198,7 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
             errors[0] = np.inf
         epochs = int(np.flatnonzero(errors <= errors.min() + self.tolerance(errors.min()))[-1])
         if epochs:
-            self.training, self.inputs = self.cases, self.unfitted.fitted(self.cases)
+            self.training, self.inputs = self.cases, self._fitted(self.cases)
         return epochs
 
     def finish(self, network: Network) -> SupervisedModel[TargetsT]:
@@ -214,6 +236,14 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
 
         targets = self.training_targets()
         return fit_baseline(features, steps, targets, outputs, self.baseline_criterion, error)
+
+    def _fitted(self, cases: Cases) -> Texts | Signals:
+        return self.unfitted.fitted(cases) if self.init is None else self.unfitted
+
+    def _input_layer(self, options: TrainingOptions, rng: np.random.Generator) -> InputLayer:
+        if isinstance(self.inputs, Texts):
+            return SubwordEmbedding(self.inputs, self.training, options.dropout, rng)
+        return NoisyStandardiser(self.inputs, self.training, options.dropout)
 
     def _held_out_outputs(self, network: Network) -> Array:
         return outputs_of(network.to_chain(self.last_stage()), self._held_out_steps)

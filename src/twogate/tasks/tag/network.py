@@ -50,7 +50,7 @@ class Packing(NamedTuple):
         return cls(order, (first[order] + time)[real], torch.from_numpy(real.sum(axis=1)))
 
 
-def draw(encoding: Encoding, tags: int, options: TrainingOptions) -> Chains:
+def _drawn(encoding: Encoding, tags: int, options: TrainingOptions) -> Chains:
     """Untrained chains, which hold every tag equally likely."""
     rng, single = np.random.default_rng(options.seed), replace(options, layers=1)
     small = replace(single, hidden=min(options.hidden, _SPELLING_UNITS))
@@ -72,8 +72,11 @@ def draw(encoding: Encoding, tags: int, options: TrainingOptions) -> Chains:
 
 
 class TaggerNetwork(nn.Module):
-    def __init__(self, chains: Chains, options: TrainingOptions) -> None:
+    def __init__(
+        self, encoding: Encoding, tags: int, options: TrainingOptions, start: Chains | None = None
+    ) -> None:
         super().__init__()
+        chains = start or _drawn(encoding, tags, options)
         (*stack, head, _), (features, pool) = chains.sentence.stages, chains.word.stages
         self.spelling = TrainableChain(chains.spelling)
         self.word = TrainableChain(Chain([Embedding(next(features.arrays()) / _GAIN), pool]))

@@ -15,7 +15,7 @@ from twogate.errors import InputError
 from twogate.tasks import lifecycle
 from twogate.tasks.base import Scores
 from twogate.tasks.tag.model import Settings, Tagger, metrics_of
-from twogate.tasks.tag.network import TaggerNetwork, Tagging, draw
+from twogate.tasks.tag.network import TaggerNetwork, Tagging
 from twogate.tasks.tag.reading import Columns
 from twogate.training.options import TrainingOptions
 from twogate.training.recipe import Recipe
@@ -74,11 +74,10 @@ class Task(lifecycle.Task[TaggerNetwork]):
         self._encoded_held_out = settings.encoding.encode(held_out.cut_to(_LONGEST))
 
     def build(self, options: TrainingOptions) -> TaggerNetwork:
-        chains = draw(self.settings.encoding, len(self.settings.lexicon.tags), options)
-        return TaggerNetwork(chains, options)
+        return TaggerNetwork(self.settings.encoding, len(self.settings.lexicon.tags), options)
 
     def build_from(self, init: Tagger, options: TrainingOptions) -> TaggerNetwork:
-        return TaggerNetwork(init._chains, options)
+        return TaggerNetwork(self.settings.encoding, len(init.tags), options, init._chains)
 
     def loss(self) -> Tagging:
         tags = self.settings.lexicon.indices(self.training.tags)
