@@ -1,7 +1,7 @@
 """Writes the results into the documentation: tables between marker comments, and a chart."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -21,8 +21,6 @@ COLOURS = ["#0b5fa5", "#7fb3dd", "#c2610c", "#efb583"]
 VERDICT_COLUMNS = ["measure", "result", "target", ""]
 
 _BLOCK = re.compile(r"(<!-- bench: (\w+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
-# A machine's name, or a target's up to any figures in brackets.
-_KEY = re.compile(r"- [^:]*|\|[^|(]*")
 
 
 def markdown(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -60,11 +58,6 @@ def _chart(tables: Mapping[str, Table]) -> None:
     figure.savefig(CHART)
 
 
-def _merged(old: str, new: Sequence[str], key: Callable[[str], str]) -> list[str]:
-    """The old lines, with each new one in the place of the one that has its key, or at the end."""
-    return list({key(line): line for line in [*old.splitlines(), *new]}.values())
-
-
 def write_docs(tables: Mapping[str, Table], processor: str, machine: str, whole: bool) -> None:
     """Unless these are the `whole` benchmark, the other suites' results stay as they are."""
     blocks = {
@@ -75,17 +68,12 @@ def write_docs(tables: Mapping[str, Table], processor: str, machine: str, whole:
     if HEADLINE.keys() <= tables.keys():
         blocks["headline"] = _headline(tables)
         _chart(tables)
-    rows = [[*row, processor] for table in tables.values() for row in table.verdicts]
-    listed = {
-        "machine": [f"- {processor}: {machine}"],
-        "targets": markdown([*VERDICT_COLUMNS, "processor"], rows).splitlines(),
-    }
 
     def rewritten(match: re.Match[str]) -> str:
         start, name, old, end = match.groups()
-        if name in listed:
-            lines = _merged("" if whole else old, listed[name], lambda line: _KEY.match(line)[0])
-            return "".join([start, *(f"{line}\n" for line in lines), end])
+        if name == "machine":
+            others = [line for line in old.splitlines() if not line.startswith(f"- {processor}:")]
+            return "\n".join([start + f"- {processor}: {machine}", *([] if whole else others), end])
         return f"{start}{blocks[name]}\n{end}" if name in blocks else match[0]
 
     for page in PAGES:
