@@ -48,7 +48,8 @@ def decode(content: bytes, path: StrPath, expected: str = "a text file") -> Text
         text = content.decode(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
         raise FileError(refusal) from error
-    if "\0" in text.rstrip("\0"):
+    unprintable = sum(not (c.isprintable() or c.isspace()) for c in text[:1000])
+    if "\0" in text.rstrip("\0") or (b"\0" in content and unprintable > 10):
         raise FileError(refusal)
     if not encoding.startswith("utf") and (odd := re.search(r"[^\0-\x7f]+\w*", text)):
         before = re.split(r"\W", text[max(odd.start() - 20, 0) : odd.start()])[-1]

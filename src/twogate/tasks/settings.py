@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
 
 Record = TypeVar("Record")
@@ -10,7 +10,13 @@ Record = TypeVar("Record")
 
 def to_json(record: Any) -> dict[str, Any]:
     """Return a dataclass as the values that a model file gives back."""
-    return dict(json.loads(json.dumps(asdict(record))))
+    return dict(json.loads(json.dumps(record, default=_entries)))
+
+
+def _entries(record: Any) -> dict[str, Any]:
+    """A field that came with a later format version is left out while it has its default."""
+    values = ((field, getattr(record, field.name)) for field in fields(record))
+    return {f.name: v for f, v in values if "format_version" not in f.metadata or v != f.default}
 
 
 def from_json(kind: type[Record], value: object) -> Record:
@@ -20,7 +26,10 @@ def from_json(kind: type[Record], value: object) -> Record:
 
 def _build(kind: Any, value: object, name: str) -> object:
     if is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        if odd := value.keys() ^ {field.name for field in fields(kind)}:
+        needed = {
+            f.name for f in fields(kind) if f.name in value or "format_version" not in f.metadata
+        }
+        if odd := value.keys() ^ needed:
             raise ValueError(f"{name}.{min(odd)} is missing or unknown")
         hints = get_type_hints(kind)
         return kind(**{key: _build(hints[key], v, f"{name}.{key}") for key, v in value.items()})

@@ -14,7 +14,7 @@ def test_days_are_read_as_strptime_reads_them(form):
     standard = form.replace("%Y w", "%G w")
     cells = DAYS.strftime(standard).str.lower().tolist()
     expected = [datetime.strptime(cell, standard) for cell in cells]
-    assert parse_timestamps(cells).readings[form].tolist() == expected
+    assert parse_timestamps(cells, oldest=1969).readings[form].tolist() == expected
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_floats_are_read_exactly(values):
     assert read([repr(value) for value in values]).tolist() == values
 
 
-@pytest.mark.parametrize("odd", ["about 5", "12k", "inf", "1e999", "1,2,3", "5 5", "€5", "1,5"])
+@pytest.mark.parametrize("odd", ["about 5", "12m", "inf", "1e999", "1,2,3", "5 5", "€5", "1,5"])
 def test_what_is_not_a_number_is_named_with_its_line(odd):
     with pytest.raises(InputError, match=f"line 2: expected a number in column 'y', found '{odd}'"):
         read(["$1.5", "$2.5", odd])
@@ -76,3 +76,25 @@ def test_an_ambiguous_mark_is_settled_by_the_table_or_the_user_and_never_guessed
 def test_a_cell_reads_alike_in_a_bare_column_and_in_an_adorned_one(cell, decimal):
     form = NumberFormat(decimal)
     np.testing.assert_array_equal(form.parse([cell]), form.parse([cell, "(1 000)"])[:1])
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator"),
+    [
+        (["$900", "$1.200"], ";"),
+        (["900 €", "1.200 €"], "\t"),
+        (["1.200 €"], ","),
+        (["950", "1.200"], ","),
+    ],
+)
+def test_a_point_that_may_group_thousands_is_never_guessed(cells, separator):
+    with pytest.raises(InputError, match="--decimal"):
+        read(cells, separator)
+    assert read(cells, separator, decimal=",")[-1] == 1200
+
+
+def test_magnitudes_do_not_depend_on_the_other_cells():
+    assert read(["57.32K", "1.2M", "950", "$3B", "(2k)"]).tolist() == [57320, 1.2e6, 950, 3e9, -2e3]
+    assert read(["57.32K"]).tolist() == [57320]
+    assert read(["300 K", "301 K"]).tolist() == [300, 301]
+    assert read(["5m", "6m"]).tolist() == [5, 6]

@@ -38,6 +38,15 @@ def options(
     quantiles: Annotated[
         list[str] | None, option("0.1,0.9", "Also forecast these quantiles, for an interval.")
     ] = None,
+    spacing: Annotated[
+        str | None, option("STEP", "Such as 15min, 1h, day, workday or month. Default: found.")
+    ] = None,
+    absent: Annotated[
+        str | None, option("previous|zero", "A target's value at a step that has no row.")
+    ] = None,
+    resample: Annotated[
+        str | None, option("mean|sum|last", "Combine the targets of all rows in a step.")
+    ] = None,
     missing: Missing = None,
     validation: Annotated[
         Path | None, option("FILE", "A table to stop by, in place of a tenth of FILE.")

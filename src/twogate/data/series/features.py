@@ -10,7 +10,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from twogate.data.tables.spacing import Times
+from twogate.data.tables.calendars import Times
 
 MOST_CATEGORIES = 32  # in a column of words that is an input
 CYCLE_DAYS = {"day": 1.0, "week": 7.0, "year": 365.2425}

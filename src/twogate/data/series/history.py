@@ -15,7 +15,7 @@ from twogate.data.series.feature_selection import labels_of
 from twogate.data.series.features import FeatureEncoding
 from twogate.data.series.ids import Ids
 from twogate.data.series.instance_norm import InstanceNorm
-from twogate.data.series.time_grid import arrange
+from twogate.data.series.time_grid import Sampling, arrange
 from twogate.data.series.timeline import Timeline
 from twogate.data.series.totals import refuse_total_row, refuse_undated_totals
 from twogate.data.series.windows import Windows, slide
@@ -56,7 +56,7 @@ def read_history(
     reader: TableReader,
     targets: Sequence[str],
     time: Sequence[str],
-    spacing: Spacing | None = None,
+    spacing: Spacing | Sampling | None = None,
     ids: Ids | None = None,
 ) -> Timeline:
     """Return each series' steps from its first observed target to its last.
@@ -72,12 +72,18 @@ def read_history(
         if not time:
             refuse_undated_totals(table, reader.read(target))
     observed = np.asarray(known.any(axis=0))
-    timeline = arrange(reader, time, observed, spacing, ids)
+    timeline = arrange(reader, time, observed, spacing or Sampling(), ids, targets)
+    known = np.isfinite([reader.read(target) for target in targets])  # perhaps resampled by now
+    observed, zeros = np.asarray(known.any(axis=0)), timeline.spacing.absent == "zero"
+    if zeros:
+        timeline = timeline.through(end := timeline.times[timeline.gather(observed, False)].max())
     counts = [timeline.running_count(timeline.gather(filled, False)) for filled in known]
     complete = timeline.spread(np.min(counts, axis=0)[timeline.lasts] > 0)
     if not complete.any():
         raise InputError(f"{table.name}: no series has values of each of {quoted(targets)}.")
     seen = timeline.gather(observed, False) & complete
+    if zeros:
+        seen |= (timeline.rows < 0) & (timeline.times <= end) & complete
     begun, ended = timeline.running_count(seen) > 0, timeline.after_last(seen)
     history = replace(timeline[begun & ~ended], later=timeline[begun & ended])
     if early := (~begun & ~ended).sum():
@@ -95,9 +101,13 @@ def read_history(
             f"history ends at {history.label(-1)}."
         )
     if len(absent := np.flatnonzero(history.rows < 0)):
+        hint = f"If a date without a row means 0, train with {flag('absent')} zero."
+        if len(absent) > len(history) / 3:
+            hint += f" {flag('resample')} and {flag('spacing')} give longer steps."
+        how = "as zeros." if zeros else f"filled from the past and never scored. {hint}"
         table.note(
             f"Inserted {counted(len(absent), 'absent date')} (the first is "
-            f"{history.where(absent[0])}), filled from the past and never scored."
+            f"{history.where(absent[0])}), {how}"
         )
     for target in targets:
         if (first := _closing_zeros(history, reader.read(target))) is not None:
@@ -129,6 +139,8 @@ def encode(
     for measurement in encoding.numeric:
         values = _values(reader, timeline, table.find(measurement.name))
         values = np.nan_to_num(values) if measurement.events else values
+        if measurement in encoding.targets and history.spacing.absent == "zero":
+            values = np.where((timeline.rows < 0) & past, 0, values)
         gaps[measurement.name] = int((np.isnan(values) & present).sum())
         filled = values[timeline.latest(np.isfinite(values))]
         if measurement.relative and np.isnan(filled).any():

@@ -4,34 +4,55 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from twogate.data.messages import flag
+from twogate.data.messages import counted, flag
+from twogate.data.reading import record
 from twogate.data.series.ids import Ids, find_id_columns
 from twogate.data.series.timeline import Timeline
 from twogate.data.tables import Table, TableReader
-from twogate.data.tables.spacing import JITTER, Spacing
+from twogate.data.tables.calendars import EXCEPTIONS, JITTER
+from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.time_format import Clock
 from twogate.errors import InputError
 
-_MOST_INSERTED = 5  # absent steps for each row present; office hours need just over 3
+_MOST_INSERTED = {"previous": 5, "zero": 100}  # absent steps for each row present
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The user's options for the grid. A model keeps them in its `Spacing`."""
+
+    spacing: str | None = None
+    absent: str | None = None
+    resample: str | None = None
+
+    def applied(self, found: Spacing) -> Spacing:
+        choices = {"absent": (*_MOST_INSERTED,), "resample": ("mean", "sum", "last")}
+        given: dict[str, Any] = {n: v for n in choices if (v := getattr(self, n)) is not None}
+        for name, value in given.items():
+            if value not in choices[name]:
+                raise InputError(f"{flag(name)} takes {' or '.join(choices[name])}; got {value!r}.")
+        return replace(found, **given)
 
 
 def arrange(
     reader: TableReader,
     columns: Sequence[str],
     observed: NDArray[np.bool_],
-    spacing: Spacing | None = None,
+    spacing: Spacing | Sampling,
     ids: Ids | None = None,
+    targets: Sequence[str] = (),
 ) -> Timeline:
     """Order the rows by their series, and then by the time in `columns`.
 
     `observed` marks the rows that hold a measurement, and so must have a time and any id.
-    `spacing` is the one that a model was trained on, or None to detect it.
+    `spacing` is the one that a model was trained on, or else the options of training.
     """
     table = reader.table
     if ids and (nameless := (ids.of_row < 0) & observed).any():
@@ -39,21 +60,49 @@ def arrange(
             f"{table.place(table.cells.index[nameless][0])} has values but no id in "
             f"{_both(ids.columns)}. Every row needs its own: fill it in, or delete a total."
         )
+    series = ids.of_row if ids else np.zeros(len(observed), np.intp)
     if not columns:
-        series = ids.of_row if ids else np.zeros(len(observed), np.intp)
+        if isinstance(spacing, Sampling) and spacing != Sampling():
+            raise InputError(
+                f"{flag('spacing')}, {flag('absent')} and {flag('resample')} need a column of "
+                f"times. Name it with {flag('time')}."
+            )
         rows = np.argsort(series, kind="stable")[(series < 0).sum() :]
         timeline = Timeline((), rows, rows + 1.0, series[rows], Spacing("number"), ids)
         return replace(timeline, times=timeline.age + 1.0)
-    clock = reader.clock(columns, spacing)
-    timeline = on_grid(table, clock, observed, ids)
-    reader.time_format = replace(clock.format, spacing=timeline.spacing)
-    return timeline
+    if isinstance(spacing, Spacing):
+        clock, sampling = reader.clock(columns, spacing), None
+    else:
+        sampling = spacing
+        given = None if sampling.spacing is None else Spacing.parse(str(sampling.spacing))
+        clock = reader.clock(columns, given and sampling.applied(given))
+    present = _in_order(table, clock, observed, ids, training=bool(sampling))
+    if sampling:
+        found = clock.format.spacing or Spacing.detect(present.times, present.age[1:] > 0)
+        present = replace(present, spacing=sampling.applied(found))
+    step = present.spacing
+    record(table.name, spacing=step.described())
+    if step.resample:
+        present = _resampled(reader, present, targets)
+    closed = step.is_closed(present.times)
+    if 0 < closed.sum() <= EXCEPTIONS * len(present):
+        table.note(
+            f"Left out {counted(closed.sum(), 'row')} outside the usual times (the first is "
+            f"{present.where(int(closed.argmax()))}); training with {flag('spacing')} keeps all."
+        )
+        present = present[~closed]
+    reader.time_format = replace(clock.format, spacing=step)
+    return _filled(table, present, training=bool(sampling))
 
 
-def on_grid(
-    table: Table, clock: Clock, observed: NDArray[np.bool_], ids: Ids | None = None
+def on_grid(table: Table, clock: Clock, observed: NDArray[np.bool_]) -> Timeline:
+    """Do as `arrange` does for a model's stream, which neither combines rows nor leaves any out."""
+    return _filled(table, _in_order(table, clock, observed, None, False), training=False)
+
+
+def _in_order(
+    table: Table, clock: Clock, observed: NDArray[np.bool_], ids: Ids | None, training: bool
 ) -> Timeline:
-    """Do as `arrange` does with times that are read already."""
     columns, spacing = clock.format.columns, clock.format.spacing
     series = ids.of_row if ids else np.zeros(len(observed), np.intp)
     undated = pd.isna(clock.times)
@@ -66,28 +115,59 @@ def on_grid(
     rows = rows[np.lexsort((clock.times[rows], series[rows]))]
     times, step = clock.times[rows], spacing or Spacing("number")
     present = Timeline(columns, rows, times, series[rows], step, ids, clock.format.shown_in)
+    if spacing and (spacing.unit == "number") == present.dated:
+        kind = "plain numbers" if spacing.unit == "number" else "dates"
+        why = f"{flag('spacing')} {spacing} needs" if training else "the model was trained with"
+        raise InputError(f"{table.name}: {why} {kind} in {columns[0]!r}.")
+    return present
+
+
+def _resampled(reader: TableReader, present: Timeline, targets: Sequence[str]) -> Timeline:
+    """Keep each step's last row, which then holds the numbers of all its rows."""
+    method, times = present.spacing.resample, present.spacing.floor(present.times)
+    last = np.append((times[1:] != times[:-1]) | (present.age[1:] == 0), True)
+    reader.pool(present.rows, last.cumsum() - last, dict.fromkeys(targets, method))
+    reader.table.note(
+        f"Resampled {counted(len(last), 'row')} to {counted(last.sum(), 'step')} of "
+        f"{present.spacing}, by each target's {method} and other numbers' mean."
+    )
+    return replace(present, times=times)[last]
+
+
+def _filled(table: Table, present: Timeline, training: bool) -> Timeline:
+    times, spacing = present.times, present.spacing
     joined = present.age[1:] > 0  # whether a row and the next are of one series
     if len(repeats := np.flatnonzero(joined & (times[1:] == times[:-1]))):
-        raise _repeated(table, present, repeats, training=spacing is None)
-    if spacing is None:
-        present = replace(present, spacing=Spacing.detect(times, joined))
-    elif (spacing.unit == "number") == present.dated:
-        kind = "plain numbers" if spacing.unit == "number" else "dates"
-        raise InputError(f"{table.name}: the model was trained with {kind} in {columns[0]!r}.")
-    elif joined.sum() > 2 and spacing.steps_between(times)[joined].min() > 1.5:
+        raise _repeated(table, present, repeats, training)
+    if (closed := spacing.is_closed(times)).any():
+        raise InputError(
+            f"{table.place(table.cells.index[present.rows[closed][0]])}: the time "
+            f"{present.where(int(closed.argmax()))} is outside the calendar of "
+            f"{spacing.described()}. Delete such rows, or train with {flag('spacing')}."
+        )
+    exact = np.where(joined, spacing.steps_between(times), 1)
+    dense = training or spacing.absent == "zero" or joined.sum() <= 2
+    if not dense and exact[joined].min() > 1.5:
         raise InputError(
             f"{table.name} has a row every {Spacing.detect(times, joined)}, but the model was "
             f"trained on a row every {spacing}. Resample the table, or train a model on it."
         )
-    return _with_absent_steps(present, _whole_steps(table, present, joined))
+    return _with_absent_steps(present, _whole_steps(table, present, exact))
 
 
 def _repeated(
     table: Table, present: Timeline, repeats: NDArray[np.intp], training: bool
 ) -> InputError:
     others = f" ({len(repeats):,} rows repeat a time in all)" if len(repeats) > 1 else ""
-    remedy = "add the repeats up"
-    if len(repeats) > 0.2 * len(present):  # too many for slips
+    remedy = f"train with {flag('resample')} sum (or mean or last) to combine the repeats"
+    if present.spacing.resample:
+        remedy = "combine the rows of each step before they are streamed"
+    elif present.dated and _in_autumn_hour(pd.DatetimeIndex(present.times[repeats])):
+        remedy = (
+            "this looks like the hour when the clocks go back, so write the times with their "
+            f"offsets or in UTC, or train with {flag('resample')} mean"
+        )
+    elif len(repeats) > 0.2 * len(present):  # too many for slips
         own = present.ids.columns if present.ids else ()
         more = find_id_columns(
             table, present.rows, [present.series, present.times], present.key_columns
@@ -107,25 +187,36 @@ def _repeated(
     )
 
 
-def _whole_steps(table: Table, present: Timeline, joined: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """Count the steps between neighbouring rows, refusing rows that fit no even grid."""
-    exact = np.where(joined, present.spacing.steps_between(present.times), 1)
-    steps = np.rint(exact)
+def _in_autumn_hour(times: pd.DatetimeIndex) -> bool:
+    nights = times.month.isin([3, 4, 9, 10, 11]) & (times.day_of_week >= 5) & (times.hour < 4)
+    return bool(nights.all() and (times != times.normalize()).any())
+
+
+def _whole_steps(table: Table, present: Timeline, exact: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Round the steps between neighbouring rows, refusing rows that fit no even grid."""
+    steps, spacing = np.rint(exact), present.spacing
     off_grid = np.abs(exact - steps) > JITTER
-    if (steps < 1).any() or off_grid.sum() > 0.1 * joined.sum():
+    resample = f"train with {flag('resample')} mean (or sum or last) and a {flag('spacing')}"
+    if (steps < 1).any() or off_grid.sum() > 0.1 * (present.age > 0).sum():
         first = int(np.argmax((steps < 1) | off_grid))
         raise InputError(
-            f"{_pair(table, present, first)}: expected a row every {present.spacing}, but "
-            f"{present.label(first + 1)} follows {present.where(first)}. "
-            "Resample the table to an even spacing."
+            f"{_pair(table, present, first)}: expected a row every {spacing}, but "
+            f"{present.label(first + 1)} follows {present.where(first)}. For uneven times, "
+            f"{resample}."
         )
-    longest = present.lengths.max()
-    if len(steps) and (steps.max() > longest + 1 or steps.mean() > _MOST_INSERTED + 1):
+    longest, most = present.lengths.max(), _MOST_INSERTED[spacing.absent]
+    if len(steps) and (steps.max() > (longest + 1) * most / 5 or steps.mean() > most + 1):
         first = int(steps.argmax())
         raise InputError(
             f"{_pair(table, present, first)}: the time jumps from {present.label(first)} to "
-            f"{present.where(first + 1)}, and at a row every {present.spacing} too much of the "
-            "series is absent. Correct the date, or keep one unbroken stretch."
+            f"{present.where(first + 1)}, and at a row every {spacing} too much of the series is "
+            f"absent. Correct the date, or keep one unbroken stretch; or {resample}, or with "
+            f"{flag('absent')} zero if a step without a row is 0."
+        )
+    if (moved := np.abs(exact - steps) > 1e-3).any():
+        table.note(
+            f"Took {counted(moved.sum(), 'uneven gap')} as whole steps of {spacing} (the first "
+            f"ends at {present.where(int(moved.argmax()) + 1)}). To combine rows, {resample}."
         )
     return steps.astype(np.int64)
 

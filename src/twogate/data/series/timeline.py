@@ -13,9 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from twogate.data.series.ids import Ids
-from twogate.data.tables import fold
-from twogate.data.tables.spacing import Spacing, Times
-from twogate.data.tables.time_format import PARTS
+from twogate.data.tables.calendars import Times
+from twogate.data.tables.spacing import Spacing
+from twogate.data.tables.time_format import PARTS, part_of
 
 
 @dataclass(frozen=True)
@@ -134,6 +134,16 @@ class Timeline:
             lasts + 1, lasts, self.rows_ahead(count).ravel(), self.following(count)
         )
 
+    def through(self, end: Any) -> Timeline:
+        """Add absent steps to each series that stops before the time `end`."""
+        pairs = np.column_stack([self.times[self.lasts], np.full(len(self.lasts), end)]).ravel()
+        counts = np.rint(self.spacing.steps_between(pairs)[::2]).astype(np.int64).clip(0)
+        lasts = np.repeat(self.lasts, counts)
+        ahead = np.arange(len(lasts)) + 1 - np.repeat(counts.cumsum() - counts, counts)
+        return self._inserted(lasts + 1, lasts, np.full(len(lasts), -1), self.after(lasts, ahead))[
+            0
+        ]
+
     def padded(self, length: int, season: int) -> tuple[Timeline, NDArray[np.bool_]]:
         """Lengthen short series backwards by repeating their first season; mask the old steps."""
         lacking = np.maximum(length - self.lengths, 0)
@@ -177,13 +187,13 @@ class Timeline:
         while name in (*taken, *self.key_columns):
             name += "_"
         frame[name] = stamps if self.columns else np.tile(np.arange(1, count + 1), len(series))
-        weekly = "week" in map(fold, self.columns)
+        weekly = "week" in map(part_of, self.columns)
         for index, column in enumerate(self.columns):
             dates = pd.DatetimeIndex(stamps)
             parts = dates.isocalendar() if weekly else dates
             whole = dates.strftime("%H:%M:%S" if index else "%Y-%m-%d")
-            is_part = fold(column) in PARTS and (index or fold(column) == "year")
-            frame[column] = getattr(parts, fold(column)).tolist() if is_part else whole
+            is_part = part_of(column) in PARTS and (index or part_of(column) == "year")
+            frame[column] = getattr(parts, part_of(column)).tolist() if is_part else whole
         return frame
 
     def label(self, step: int) -> str:

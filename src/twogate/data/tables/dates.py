@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from datetime import date
+from contextlib import suppress
+from datetime import date, datetime
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twogate.data.tables.spacing import Times
+from twogate.data.tables.calendars import MONDAY, WEEK, Times, duration
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 STAMP = "datetime64[us]"
@@ -24,11 +25,12 @@ DAY_FORMATS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%Y %m", "%m %Y", "%Y %b %d"),
     *("%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y", "%b %Y", "%b %y", "%Y %b", "%Y w%V %u"),
 )
-# The ranges, which do not overlap, in which numbers are dates; and Unix time's ticks in a second.
-_PACKED = {"yyyymmdd": (18000101, 22001231), "yyyymm": (180001, 220012)}
+# Dates packed into a number, with the digits after the year; and Unix time's ticks in a second.
+PACKED = {"yyyymmdd": 4, "yyyymm": 2, "yyyyww": 2, "yyyyddd": 3, "yyyyq": 1}
+PACKED |= {"yyyymmddhh": 6, "yyyymmddhhmm": 8, "yyyymmddhhmmss": 10}
 _TICKS = {"unix s": 1, "unix ms": 1e3, "unix us": 1e6, "unix ns": 1e9}
 SPREADSHEET_DAYS = "spreadsheet days"
-NUMERIC_FORMATS = (*_PACKED, SPREADSHEET_DAYS, *_TICKS)
+NUMERIC_FORMATS = (*PACKED, SPREADSHEET_DAYS, *_TICKS)
 
 _FIELDS = {"Y": r"(?!0)\d{4}", "y": r"\d\d", "b": "|".join(MONTHS), "u": r"\d"}
 _FIELDS |= dict.fromkeys("mdV", r"\d\d?")
@@ -48,34 +50,54 @@ _RESPELLINGS = [
         (r"^(\d{4}) ?m(\d\d?)$", r"\1 \2"),
         (r"^(\d{4}) ?w(\d\d?)$", r"\1 w\2 1"),
         (r"^(q\d) ?(\d{4})$", r"\2 \1"),
-        (r"^(q\d) (\d\d)$", r"20\2 \1"),
+        *((rf"^q{quarter + 1} (\d\d)$", rf"{MONTHS[3 * quarter]} \1") for quarter in range(4)),
         *((rf"^(\d{{4}}) ?q{quarter + 1}$", rf"\1 {3 * quarter + 1}") for quarter in range(4)),
     )
 ]
+_FIELD_NAMES = {"Y": "yyyy", "y": "yy", "m": "mm", "d": "dd", "b": "mon", "V": "ww"}
+_NO_YEAR = re.compile(rf"(\d\d?|{_FIELDS['b']}) ([0-2]?\d|3[01])|\d\d? ({_FIELDS['b']})")
+# Hours ahead of UTC. A name with several common meanings, such as IST, is left out.
+_ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2}
+_ZONES |= {"eest": 3, "msk": 3, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
+_ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 CLOCK = re.compile(
     r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?"
+    rf" ?(?P<zone>{'|'.join(_ZONES)}|(?:utc[+-]\d|gmt[+-]\d|[+-]\d(?=\d))\d?(?::?\d\d)?)?"
 )
-_DAY_AND_CLOCK = re.compile(rf"(?s)(?P<day>.*?)(?:(?:t|,? ){CLOCK.pattern})?")
+_DAY_AND_CLOCK = re.compile(
+    rf"(?s)(?P<day>.*?)(?:(?:t|,? ){CLOCK.pattern}(?P<place>[a-z/_]{{3,40}})??)?"
+)
 
 
 class Timestamps(NamedTuple):
     """A column of text read as times."""
 
     readings: dict[str, Times]  # local times, under each format of day that leaves the fewest out
-    offsets: NDArray[np.float64]  # seconds ahead of UTC; NaN for a cell that names no zone
+    offsets: NDArray[np.float64]  # seconds ahead of UTC; NaN without a zone, inf for an unknown one
+    oldest: int | None  # the year that two-digit years count from
 
 
-def parse_timestamps(cells: Sequence[str], formats: Sequence[str] = DAY_FORMATS) -> Timestamps:
-    """Read days with or without a time of day. A cell in none of the `formats` is NaT."""
+def parse_timestamps(
+    cells: Sequence[str],
+    formats: Sequence[str] = DAY_FORMATS,
+    century: int | None = None,
+    oldest: int | None = None,
+) -> Timestamps:
+    """Read days with or without a time of day. A cell in none of the `formats` is NaT.
+
+    Two-digit years count from the `oldest` year, or else from one in `century`.
+    """
+    if formats[0] not in DAY_FORMATS:
+        return _by_strptime(cells, formats[0])
     days: dict[str, int] = {}  # each is parsed once
     codes, seconds, offsets = [], [], []
     for match in filter(None, map(_DAY_AND_CLOCK.fullmatch, cells)):  # every cell matches
         codes.append(days.setdefault(match["day"], len(days)))
         seconds.append(_seconds(match) if match["hour"] else 0)
-        offsets.append(_offset(match["zone"]))
+        offsets.append(np.inf if match["place"] else _offset(match["zone"]))
     spelled = list(map(_respelled, days))
-    parsed = {form: [_day(text, form) for text in spelled] for form in formats}
+    starts = {form: oldest or _oldest_year(spelled, form, century) for form in formats}
+    parsed = {form: [_day(text, form, starts[form]) for text in spelled] for form in formats}
     fewest = min(dates.count(None) for dates in parsed.values())
     readings, clock = {}, duration(np.array(seconds))
     for form, dates in parsed.items():
@@ -85,13 +107,57 @@ def parse_timestamps(cells: Sequence[str], formats: Sequence[str] = DAY_FORMATS)
                 d or _day(text, DAY_FORMATS[0]) for d, text in zip(dates, spelled, strict=True)
             ]
             readings[form] = np.array(mixed, STAMP)[codes] + clock
-    return Timestamps(readings, np.array(offsets))
+    return Timestamps(readings, np.array(offsets), starts[next(iter(readings))])
+
+
+def _by_strptime(cells: Sequence[str], form: str) -> Timestamps:
+    times, offsets = np.full(len(cells), NO_TIME), np.full(len(cells), np.nan)
+    for row, cell in enumerate(cells):
+        with suppress(ValueError, re.error):
+            time = datetime.strptime(cell.upper(), form)
+            times[row], offset = time.replace(tzinfo=None), time.utcoffset()
+            offsets[row] = np.nan if offset is None else offset.total_seconds()
+    return Timestamps({form: times}, offsets, None)
+
+
+def _oldest_year(days: Sequence[str], form: str, century: int | None) -> int | None:
+    """Two-digit years form one stretch, which ends no more than ten years from now."""
+    matches = filter(None, map(_DAY_PATTERNS[form].fullmatch, days)) if "%y" in form else ()
+    if not (years := [int(match["y"]) for match in matches]):
+        return None
+    distinct = sorted({*years})
+    gaps = {year: (year - distinct[n - 1] - 1) % 100 for n, year in enumerate(distinct)}
+    first = max(gaps, key=lambda year: (gaps[year], year == years[0]))
+    ends_late = 2000 + first + 99 - gaps[first] > date.today().year + 10
+    return first + (century or (1900 if ends_late else 2000))
+
+
+def _days_of(cells: Sequence[str]) -> list[str]:
+    return [match["day"] for match in filter(None, map(_DAY_AND_CLOCK.fullmatch, cells))]
 
 
 def are_days(cells: Sequence[str]) -> NDArray[np.bool_]:
     """Mark the cells that begin with a day in their commonest format, whatever follows it."""
-    days = [match["day"] for match in filter(None, map(_DAY_AND_CLOCK.fullmatch, cells))]
-    return ~np.isnat(next(iter(parse_timestamps(days).readings.values())))
+    return ~np.isnat(next(iter(parse_timestamps(_days_of(cells)).readings.values())))
+
+
+def lack_years(cells: Sequence[str]) -> bool:
+    """Whether they are days and months. In "Jan 02", a year would change less than the month."""
+    days = dict.fromkeys(filter(None, _days_of(cells[:5000])))
+    if not days or not all(_NO_YEAR.fullmatch(_respelled(day)) for day in days):
+        return False
+    parts = np.array([_respelled(day).split() for day in days])
+    first, second = (parts[1:] != parts[:-1]).sum(axis=0)
+    return bool(parts[0, 0].isdecimal() or second > first)
+
+
+def format_name(form: str) -> str:
+    """As the user sees and gives it: dd-mm-yyyy."""
+    if form not in (*DAY_FORMATS, *NUMERIC_FORMATS):
+        return form
+    return re.sub("%(.)", lambda m: _FIELD_NAMES[m[1]], form.replace("w%V %u", "%V")).replace(
+        " ", "-"
+    )
 
 
 def parse_times_of_day(cells: Sequence[str]) -> NDArray[np.timedelta64]:
@@ -101,12 +167,20 @@ def parse_times_of_day(cells: Sequence[str]) -> NDArray[np.timedelta64]:
 
 def parse_numeric_dates(values: NDArray[np.float64], form: str) -> Times:
     """Read numbers in one of `NUMERIC_FORMATS`. Those outside its range are NaT."""
-    if form in _PACKED:
-        low, high = _PACKED[form]
-        digits = np.where((values >= low) & (values <= high), values, np.nan)
-        digits[digits % 1 != 0] = np.nan
-        digits = digits * 100 + 1 if form == "yyyymm" else digits
-        return calendar_days(digits // 10_000, digits // 100 % 100, digits % 100)
+    if form in PACKED:
+        year, rest = np.divmod(values, 10 ** PACKED[form])
+        year[(year < 1800) | (year > 2200) | (rest % 1 != 0)] = np.nan
+        if form == "yyyyww":
+            return iso_weeks(year, rest)
+        if form == "yyyyddd":
+            days = calendar_days(year, rest * 0 + 1, rest * 0 + 1) + duration((rest - 1) * 86400)
+            return np.where(days.astype("M8[Y]").astype(np.int64) + 1970 == year, days, NO_TIME)
+        if PACKED[form] < 4:
+            return calendar_days(year, 3 * rest - 2 if form == "yyyyq" else rest, rest * 0 + 1)
+        rest *= 10 ** (10 - PACKED[form])
+        month, day, hour, minute, second = (rest // 100**n % 100 for n in range(4, -1, -1))
+        hour[(hour > 24) | (minute > 59) | (second > 59)] = np.nan
+        return calendar_days(year, month, day) + duration(hour * 3600 + minute * 60 + second)
     if form == SPREADSHEET_DAYS:
         days = np.where((values > 10_000) & (values < 80_000), values, np.nan)
         return np.datetime64("1899-12-30", "us") + duration(np.round(days * 86400))
@@ -128,12 +202,14 @@ def calendar_days(
 
 def iso_weeks(year: NDArray[np.float64], week: NDArray[np.float64]) -> Times:
     """The Mondays of these weeks, or NaT where there is none."""
-    texts = (f"{y:.0f} w{w:.0f} 1" for y, w in zip(year, week, strict=True))
-    return np.array([_day(text, DAY_FORMATS[-1]) for text in texts], STAMP)
-
-
-def duration(seconds: NDArray[np.float64]) -> NDArray[np.timedelta64]:
-    return np.round(seconds * 1e6).astype("timedelta64[us]")
+    fourth = calendar_days(year, year * 0 + 1, year * 0 + 4)  # of January, always in week 1
+    mondays = (
+        fourth
+        - (fourth - MONDAY) % np.timedelta64(7, "D")
+        + duration((week.clip(-1, 99) - 1) * WEEK)
+    )
+    thursdays = (mondays + np.timedelta64(3, "D")).astype("M8[Y]").astype(np.int64) + 1970
+    return np.where((thursdays == year) & (week % 1 == 0), mondays, NO_TIME)
 
 
 @lru_cache(maxsize=1)  # a stream's rows often share their day
@@ -143,12 +219,12 @@ def _respelled(day: str) -> str:
     return day
 
 
-def _day(text: str, form: str) -> date | None:
+def _day(text: str, form: str, oldest: int | None = None) -> date | None:
     """As strptime would read it, which is too slow to try every format on every day."""
     if not (match := _DAY_PATTERNS[form].fullmatch(text)):
         return None
     field = {k: MONTHS.index(v) + 1 if k == "b" else int(v) for k, v in match.groupdict().items()}
-    year = field.get("Y") or field["y"] + (2000 if field["y"] < 69 else 1900)
+    year = field.get("Y") or (start := oldest or 2000) + (field["y"] - start) % 100
     try:
         if "V" in field:
             return date.fromisocalendar(year, field["V"], field["u"])
@@ -167,7 +243,9 @@ def _seconds(clock: re.Match[str]) -> float:
 
 
 def _offset(zone: str | None) -> float:
-    if not zone or zone.isalpha():
-        return 0 if zone else np.nan
+    if not zone or zone in _ZONES:
+        return _ZONES[zone] * 3600 if zone else np.nan
+    zone = zone.lstrip("utcgm")
     digits = zone[1:].replace(":", "")
+    digits = digits.zfill(len(digits) + len(digits) % 2)
     return (int(digits[:2]) * 60 + int(digits[2:] or 0)) % 1440 * (-60 if zone[0] == "-" else 60)

@@ -1,4 +1,4 @@
-"""Number formats: ``$1,200``, ``(35)``, ``1.234,5``, ``12 kg``, ``n/a``.
+"""Number formats: ``$1,200``, ``(35)``, ``1.234,5``, ``12 kg``, ``57.3K``, ``n/a``.
 
 Cells arrive here trimmed, in lower case and in Unicode's form NFKC.
 """
@@ -27,6 +27,8 @@ _TRUTH_VALUES = {"true": "1", "false": "0"}
 _CURRENCY = re.compile("[$€£¥₹₩₽₺₪฿]")
 # A currency's code before the number, and a unit after it.
 _AFFIXES = re.compile(r"([a-z]{3} )?[\d\s.,()+-]+?(%|(?!e[+-]?\d)(?:°|[^\W\d_])\S{0,9})?")
+_EXPONENTS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9", "bn": "e9"}
+_MAGNITUDE = re.compile(r"(?m)(?<=\d)(?:[kKMB]|bn)(?=\)?(?: ?[$€£¥])?$)")
 _ADORNMENT = re.compile(r"[^0-9.,e+-]")
 _SHAPE = str.maketrans("23456789", "1" * 8)  # a grammar tells only 0 from the other digits
 _MARKED = re.compile(r"\d[.,]\d")
@@ -107,7 +109,7 @@ class NumberFormat:
             if symbol := next(filter(None, map(_CURRENCY.search, filled)), None):
                 form = cls(currency=symbol[0])  # a cell in another currency stays unreadable
             elif affixes := _AFFIXES.fullmatch(filled[0]):
-                # A unit counts only if every cell has it, as "12k" among 900s is not 12.
+                # A unit counts only if every cell has it, as "12 km" among 900s is not 12.
                 prefix, suffix = affixes.groups("")
                 if all(cell.startswith(prefix) and cell.endswith(suffix) for cell in filled):
                     form = cls(prefix=prefix, suffix=suffix)
@@ -135,6 +137,9 @@ class NumberFormat:
         """The values, with NaN for a missing cell and infinity for one in another format."""
         return _floats(self.digits(cells), self.decimal or ".", unreadable=math.inf)
 
+    def reads_most(self, cells: Sequence[str]) -> bool:
+        return NO_MARKERS.numbers(np.array(self.parse(cells))).plausible
+
     def digits(self, cells: Sequence[str]) -> Sequence[str]:
         """The cells without their currency or unit, and with any minus sign in front."""
         if not (self.prefix or self.suffix) and _are_bare(cells):
@@ -154,6 +159,13 @@ class NumberFormat:
         if cell == "-":
             return ""
         return "-" + cell[:-1] if cell.endswith("-") else cell
+
+
+def with_exponents(cells: list[str]) -> list[str]:
+    """Respell 57.32K as 57.32e3. These cells keep their case, since 5m is metres or minutes."""
+    if not _MAGNITUDE.search("\n".join(cells)):
+        return cells
+    return [_MAGNITUDE.sub(lambda match: _EXPONENTS[match[0]], cell) for cell in cells]
 
 
 def looks_numeric(cell: str) -> bool:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Number
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from twogate.data.messages import flag
+from twogate.data.messages import flag, quoted
+from twogate.data.reading import record
 from twogate.data.tables import dates
 from twogate.data.tables.numbers import (
     LARGEST_VALUE,
@@ -20,11 +22,12 @@ from twogate.data.tables.numbers import (
     MissingValues,
     NumberFormat,
     Numbers,
+    with_exponents,
 )
 from twogate.data.tables.schema import Schema
 from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.table import Table, as_text, fold
-from twogate.data.tables.time_format import Clock, TimeFormat
+from twogate.data.tables.time_format import Clock, TimeFormat, part_of
 from twogate.errors import InputError
 
 _KIND_ROWS, _MARK_ROWS = 500, 2000  # that show what a column holds, and the table's decimal mark
@@ -47,7 +50,9 @@ class TableReader:
         self.time_format: TimeFormat | None = None
         self._missing = MissingValues(tuple(marker.strip().lower() for marker in missing))
         self._decimal, self._usual_decimal = table.reading.decimal, usual_decimal
-        self._read: dict[tuple[str, MissingValues], Numbers] = {}
+        self._read: dict[tuple[str, bool], Numbers] = {}
+        self._marks: set[str] = set()
+        self._pool: tuple[NDArray[Any], NDArray[Any], Mapping[str, str]] | None = None
 
     @property
     def schema(self) -> Schema:
@@ -71,17 +76,27 @@ class TableReader:
     def attempt(self, column: str, markers: bool = True) -> Numbers:
         """Read a column, marking the cells that are not numbers. `markers` are the user's."""
         missing = self._missing if markers else NO_MARKERS
-        if (column, missing) not in self._read:
+        if (column, markers) not in self._read:
             cells = self.table.cells[column]
             if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_complex_dtype(cells):
                 values = cells.to_numpy(np.float64, na_value=np.nan)
             else:
                 stored = _stored_as_numbers(cells)
-                texts = missing.blanked(_lowered(cells.mask(stored)))
+                texts = missing.blanked(self._spelled_out(column, cells.mask(stored)))
                 values = np.array(self._number_format(column, texts).parse(texts))
                 values[stored] = cells[stored].to_numpy(np.float64)
-            self._read[column, missing] = missing.numbers(values)
-        return self._read[column, missing]
+            numbers = missing.numbers(values)
+            if markers and self._pool:
+                rows, steps, methods = self._pool
+                by_step = pd.Series(numbers.values[rows]).groupby(steps)
+                pooled = by_step.transform(methods.get(column, "mean"))
+                numbers.values[rows] = pooled.where(by_step.transform("count") > 0)
+            self._read[column, markers] = numbers
+        return self._read[column, markers]
+
+    def pool(self, rows: NDArray[Any], steps: NDArray[Any], methods: Mapping[str, str]) -> None:
+        """From now on, give `rows` the mean of their step's numbers, or that column's method."""
+        self._pool, self._read = (rows, steps, methods), {}
 
     def read(self, column: str, markers: bool = True) -> NDArray[np.float64]:
         """Read a column, with NaN for its missing cells. Anything else is an error."""
@@ -119,7 +134,15 @@ class TableReader:
             clock = form.completed(self, {"": local}, offsets, cells.dt.tz)
         else:
             clock = form.read(self)
-        self.time_format = clock.format
+        self.time_format = form = clock.format
+        span = pd.Series(clock.times).agg(["min", "max"]).astype("str").tolist()
+        shown = f"{quoted(form.columns)}, from {span[0]} to {span[1]}{' UTC' * bool(form.shown_in)}"
+        record(self.table.name, time=shown, date_format=form.name)
+        if form.oldest and form.oldest < 2000 and not form.century:
+            self.table.note(
+                f"Took the two-digit years to start in {form.oldest}; {flag('century')} says "
+                "otherwise."
+            )
         return clock
 
     def refusal(self, column: str, row: int, problem: str) -> InputError:
@@ -148,19 +171,60 @@ class TableReader:
 
     def _time_format(self, columns: tuple[str, ...], spacing: Spacing | None) -> TimeFormat:
         first, *others = columns
-        if others and fold(first) == "year":
-            named = (column for column in others if fold(column) in ("quarter", "month"))
+        if others and part_of(first) == "year":
+            named = (column for column in others if part_of(column) in ("quarter", "month"))
             worded = tuple(c for c in named if not self.attempt(c, markers=False).plausible)
             return TimeFormat(columns, "parts", (), worded, spacing)
         worded = tuple(filter(self.holds_times_of_day, others))
         dtype = self.table.cells[first].dtype
         if isinstance(dtype, pd.PeriodDtype) or pd.api.types.is_datetime64_any_dtype(dtype):
             return TimeFormat(columns, "stored", (), worded, spacing)
+        given, century = self._given_formats, self.table.reading.century
+        if given is not None:
+            numeric = not given or given[0] in dates.NUMERIC_FORMATS
+            kind: Literal["numbers", "text"] = "numbers" if numeric else "text"
+            return TimeFormat(columns, kind, given, worded, spacing, century=century)
         if self.holds_dates(first) or not self.attempt(first, markers=False).plausible:
-            return TimeFormat(columns, "text", dates.DAY_FORMATS, worded, spacing)
+            return TimeFormat(columns, "text", dates.DAY_FORMATS, worded, spacing, century=century)
+        if spacing and spacing.unit == "number":
+            return TimeFormat(columns, "numbers", (), worded, spacing)
         in_days = re.search("date|time|month|day|week|ds", fold(first))
-        formats = tuple(f for f in dates.NUMERIC_FORMATS if in_days or f != dates.SPREADSHEET_DAYS)
+        doubtful = () if in_days else (dates.SPREADSHEET_DAYS, "yyyyddd")
+        doubtful += () if re.search("date|quarter|qtr|period", fold(first)) else ("yyyyq",)
+        formats = tuple(form for form in dates.NUMERIC_FORMATS if form not in doubtful)
         return TimeFormat(columns, "numbers", formats, worded, spacing)
+
+    @cached_property
+    def _given_formats(self) -> tuple[str, ...] | None:
+        """The user's format of dates; none for plain numbers."""
+        if (given := self.table.reading.date_format) is None or "%" in given:
+            return None if given is None else (given,)
+        known = {dates.format_name(f): (f,) for f in (*dates.DAY_FORMATS, *dates.NUMERIC_FORMATS)}
+        name = re.sub(r"[\s/.,_-]+", "-", given.strip().lower()).replace("mmm", "mon")
+        if name != "number" and name not in known:
+            raise InputError(
+                f"{flag('date_format')} takes a pattern of strptime's, number, or one of "
+                f"{', '.join(known)}; got {given!r}."
+            )
+        return known.get(name, ())
+
+    def fits_date_format(self, column: str) -> bool:
+        """Whether the first cell is a date in the user's format."""
+        (form, *_), top = self._given_formats or ("",), self.texts(column, 1)
+        if form in dates.NUMERIC_FORMATS:
+            return not np.isnat(dates.parse_numeric_dates(self.attempt(column).values[:1], form))
+        return bool(form) and not np.isnat(dates.parse_timestamps(top, [form]).readings[form])
+
+    def _spelled_out(self, column: str, cells: pd.Series) -> list[str]:
+        written = as_text(cells).tolist()
+        texts = with_exponents(written)
+        lowered = [text.lower() for text in texts[:_KIND_ROWS]]
+        if texts is not written and NumberFormat.infer(lowered).reads_most(lowered):
+            self.table.note(
+                f"Took K, M and B in column {column!r} as thousands, millions and billions. A unit "
+                "needs a space before it."
+            )
+        return [text.lower() for text in texts]
 
     def _number_format(self, column: str, cells: list[str]) -> NumberFormat:
         if column not in self.number_formats:
@@ -168,27 +232,36 @@ class TableReader:
             if self._decimal:
                 form = replace(form, decimal=self._decimal, certain=True)
             elif (row := form.ambiguous(cells)) is not None:
-                form = replace(form, decimal=self._likely_mark(column, row, cells[row]))
+                form = replace(form, decimal=self._likely_mark(column, row, form, cells))
             self.number_formats[column] = form
+            if form.decimal and form.reads_most(cells[:_KIND_ROWS]):
+                self._marks.add(form.decimal)
+                record(self.table.name, decimal=" and ".join(map(repr, sorted(self._marks))))
         return self.number_formats[column]
 
-    def _likely_mark(self, column: str, row: int, cell: str) -> str:
-        """Read 1.200 by its currency, or else by the table's other columns, or as in training."""
-        if mark := "." if re.search("[$£]", cell) else self._table_mark:
+    def _likely_mark(self, column: str, row: int, form: NumberFormat, cells: list[str]) -> str:
+        """Read 1.200 by the table's other columns, or as in training, or else with a point."""
+        english, option = bool(re.search("[$£]", cells[row])), flag("decimal")
+        if mark := "." if english and "," in cells[row] else self._table_mark:
             return mark
-        option = flag("decimal")
         if mark := self._usual_decimal:
             self.table.note(
                 f"Took {mark!r} as the decimal mark, as in training; {option} names the other."
             )
-        elif self.table.separator == ";":
+            return mark
+        # Prices seldom have three decimals, and 1.200 seldom follows 950.
+        hundreds = any(re.fullmatch(r"-?\d{3}", digits) for digits in form.digits(cells))
+        grouped = "." in cells[row] and (hundreds or (form.currency and not english))
+        if grouped or self.table.separator == ";":
             raise self.refusal(
                 column,
                 row,
                 "{cell} in column {column} could have a decimal mark or a thousands mark. Name the "
                 f"decimal mark with {option} . or {option} ,",
             )
-        return mark or "."
+        if form.currency:
+            self.table.note(f"Took the point in {cells[row]!r} as decimal; {option} , would not.")
+        return "."
 
     @cached_property
     def _table_mark(self) -> str:

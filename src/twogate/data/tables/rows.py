@@ -14,11 +14,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from twogate.data.messages import quoted
+from twogate.data.tables.calendars import Times
 from twogate.data.tables.delimited import split_line
 from twogate.data.tables.numbers import LARGEST_VALUE, looks_numeric, plain_number
 from twogate.data.tables.reader import TableReader
 from twogate.data.tables.schema import Schema, SchemaMismatchError, SchemaRow
-from twogate.data.tables.spacing import Spacing, Times
+from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.table import Dialect, Table, fold
 from twogate.errors import InputError
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from twogate.data.tables.numbers import NO_MARKERS, MissingValues, NumberFormat
+from twogate.data.tables.numbers import NO_MARKERS, MissingValues, NumberFormat, with_exponents
 from twogate.data.tables.table import Dialect
 from twogate.data.tables.time_format import TimeFormat
 from twogate.errors import InputError
@@ -42,7 +42,7 @@ class SchemaRow:
     def number(self, column: str, markers: bool = True) -> float:
         """The cell's value: NaN if it is missing, and infinite if it does not fit the schema."""
         missing = self.schema.missing if markers else NO_MARKERS
-        cell = self.cells[column].lower()
+        cell = with_exponents([self.cells[column]])[0].lower()
         value = self.schema.numbers[column].parse_next("" if cell in missing.words else cell)
         return math.nan if math.isfinite(value) and value in missing.values else value
 

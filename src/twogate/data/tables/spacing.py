@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Times: TypeAlias = NDArray[Any]  # datetime64[us], or float64 where time is a plain number
+from twogate.data.messages import flag
+from twogate.data.tables import calendars
+from twogate.data.tables.calendars import DAY, JITTER, MONDAY, SECOND, WEEK, Times, duration
+from twogate.errors import InputError
 
-JITTER = 0.3  # of a step, that a row may lie off the grid
-_MINUTE, _HOUR, _DAY, _WEEK = 60.0, 3600.0, 86400.0, 604800.0
-_YEAR = 365.25 * _DAY
-_NAMED = {"week": _WEEK, "day": _DAY, "hour": _HOUR, "minute": _MINUTE, "second": 1.0}
-_SECOND = np.timedelta64(1, "s")
+_YEAR = 365.25 * DAY
+_NAMED = {"week": WEEK, "day": DAY, "hour": 3600.0, "minute": 60.0, "second": 1.0}
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _ALL = slice(None)
+_NEW = {"format_version": 2}
 
 
 @dataclass(frozen=True)
@@ -26,45 +32,137 @@ class Spacing:
     unit: Literal["second", "month", "workday", "number"]
     size: float = 1.0
     weekmask: str = "1111111"  # the working days, Monday first
+    # Opening hours, in pairs: the seconds into the week at which a run of steps starts; its steps.
+    runs: tuple[float, ...] = field(default=(), metadata=_NEW)
+    days: tuple[int, ...] = field(default=(), metadata=_NEW)  # of a month that has several steps
+    rule: tuple[int, ...] = field(default=(), metadata=_NEW)  # a month's day, as in `in_months`
+    absent: Literal["previous", "zero"] = field(default="previous", metadata=_NEW)  # of targets
+    resample: Literal["", "mean", "sum", "last"] = field(default="", metadata=_NEW)
 
     def __post_init__(self) -> None:
         whole = self.unit != "month" or self.size == int(self.size)
         if not (0 < self.size < 1e18 and whole):
             raise ValueError(f"{self.size} is not a size of step")
         np.busdaycalendar(self.weekmask)
+        days_fit = all(0 < day < 32 for day in (*self.days, *self.rule[:1]))
+        rule_fits = not self.rule or (len(self.rule) == 3 and abs(self.rule[2]) < 32)
+        runs_fit = len(self.runs) % 2 == 0 and sum(map(abs, self.runs[1::2])) <= WEEK
+        if not (days_fit and rule_fits and runs_fit) or (
+            self.runs and (np.diff([*self._slots, self._slots[0] + WEEK]) <= 0).any()
+        ):
+            raise ValueError("that is no calendar")
+
+    @classmethod
+    def parse(cls, text: str) -> Spacing:
+        """Read a user's `15min`, `1 day`, `quarter`, `workday` or plain number."""
+        match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)? *([a-z]*?)s?", text.strip().lower())
+        if match and match[0] and (count := float(match[1] or 1)):
+            word = match[2] or ("second" if match[0].endswith("s") else "step")
+            word = {"s": "second", "w": "week", "hr": "hour"}.get(word, word)
+            names = [n for n in (*_NAMED, *_MONTHS, "workday", "step") if n.startswith(word)]
+            name = names[0] if len(names) == 1 else ""
+            if name in _NAMED:
+                return cls("second", count * _NAMED[name])
+            if name in _MONTHS and count % 1 == 0:
+                return cls("month", count * _MONTHS[name])
+            if name == "step" or (name, count) == ("workday", 1):
+                return cls("number", count) if name == "step" else cls("workday", 1.0, "1111100")
+        raise InputError(
+            f"{flag('spacing')} takes a step such as 15min, 1h, day, workday, week or month, or a "
+            f"number where time is one; got {text!r}."
+        )
 
     @classmethod
     def detect(cls, times: Times, joined: NDArray[np.bool_] | slice = _ALL) -> Spacing:
-        """Find the usual step between sorted, distinct times; only `joined` neighbours count."""
+        """Find the step between sorted times, and its calendar. Only `joined` neighbours count."""
         if times.dtype.kind != "M":
             return cls("number", _usual(np.diff(times)[joined]))
-        gaps = np.diff(times)[joined] / _SECOND
-        step = _usual(gaps)
-        months = np.diff(times.astype("datetime64[M]"))[joined].astype(np.float64)
-        in_weeks = (gaps == step).sum() > 0.9 * len(gaps) and step % _WEEK == 0
-        if step >= 28 * _DAY and months.all() and not in_weeks:
-            return cls("month", _usual(months))
-        if step == _DAY and len(distinct := np.unique(times)) >= 15:
-            weekdays = set(pd.DatetimeIndex(distinct).day_of_week)
-            if len(weekdays) < 7:
-                return cls("workday", 1.0, "".join("01"[day in weekdays] for day in range(7)))
+        gaps, distinct = np.diff(times)[joined] / SECOND, np.unique(times)
+        if not gaps.any():
+            return cls("second")
+        months = np.diff(times.astype("datetime64[M]"))[joined].astype(np.float64)[gaps > 0]
+        step = _usual(gaps := gaps[gaps > 0], _NAMED.values())
+        in_weeks = (gaps == step).sum() > 0.9 * len(gaps) and step % WEEK == 0
+        if step >= 28 * DAY and months.all() and not in_weeks:
+            rule, weekmask = calendars.monthly_rule(distinct)
+            return cls("month", _usual(months), weekmask, rule=rule)
+        days, counts = np.unique(calendars.day_numbers(distinct), return_counts=True)
+        if step > WEEK and 1 < len(days) < 4 and counts.min() > max(2, 0.7 * counts.max()):
+            return cls("month", days=tuple(days.tolist()))
+        # Where most steps are absent, as days without sales are, the usual gap is several.
+        unit, steps = float(np.gcd.reduce(np.rint(gaps * 1e6).astype(np.int64))) / 1e6, gaps / step
+        uneven = (abs(steps - np.rint(steps).clip(1)) > (JITTER if step >= WEEK else 0)).mean()
+        if uneven > 0.1 and (unit % DAY == 0 or (unit >= 60 and (gaps == unit).mean() > 0.12)):
+            step = unit
+        if step == DAY and "0" in (weekmask := calendars.open_weekdays(distinct)):
+            return cls("workday", 1.0, weekmask)
+        if 1 <= step < DAY and len(slots := calendars.open_times(distinct, step)):
+            starts = np.flatnonzero(np.diff(slots, prepend=-WEEK) != step)
+            runs = np.column_stack([slots[starts], np.diff(starts, append=len(slots))])
+            return cls("second", step, runs=tuple(runs.ravel().tolist()))
         return cls("second", step)
+
+    @cached_property
+    def _slots(self) -> NDArray[np.float64]:
+        """The open steps, in seconds into the week."""
+        runs = zip(self.runs[::2], self.runs[1::2], strict=True)
+        return np.concatenate([start + self.size * np.arange(count) for start, count in runs])
+
+    def _position(self, times: Times) -> NDArray[np.float64]:
+        """Number the steps of a calendar with `runs` or `days`."""
+        if self.days:
+            nearest = abs(calendars.day_numbers(times)[:, None] - self.days).argmin(axis=1)
+            return np.asarray(times.astype("M8[M]").astype(np.float64) * len(self.days) + nearest)
+        slots = self._slots
+        weeks, seconds = np.divmod((times - MONDAY) / SECOND - slots[0], WEEK)
+        within = np.interp(seconds, np.append(slots - slots[0], WEEK), np.arange(len(slots) + 1))
+        return np.asarray(weeks * len(slots) + within)
+
+    def is_closed(self, times: Times) -> NDArray[np.bool_]:
+        """Mark the times that lie outside the opening hours or the working days."""
+        if self.unit == "workday":
+            return ~np.is_busday(times.astype("M8[D]"), self.weekmask)
+        if not self.runs:
+            return np.zeros(len(times), bool)
+        nearest = self.advance(times, np.zeros(len(times), np.int64), 1)
+        return np.asarray(abs(times - nearest) / SECOND > JITTER * self.size)
+
+    def floor(self, times: Times) -> Times:
+        """The start of the step that each time falls in, unless all are on one grid already."""
+        if self.runs or self.days or self.rule:
+            return times
+        if self.unit == "workday":
+            days = np.busday_offset(times.astype("M8[D]"), 0, "backward", self.weekmask)
+            return days.astype(times.dtype)
+        steps = self.steps_between(np.unique(times))
+        if ((steps % 1 == 0) & (steps > 0)).all():
+            return times
+        if self.unit == "number":
+            return np.asarray(np.floor(times / self.size + 1e-9) * self.size)
+        if self.unit == "month":
+            months = times.astype("M8[M]")
+            return np.asarray((months - months.astype(np.int64) % int(self.size)), times.dtype)
+        return np.asarray(times - (times - MONDAY) % np.timedelta64(round(self.size * 1e6), "us"))
 
     def steps_between(self, times: Times) -> NDArray[np.float64]:
         """Return the number of steps, not always whole, from each time to the next."""
         gaps: NDArray[Any]
+        if self.runs or self.days:
+            return np.diff(self._position(times))
         if self.unit == "month":
             gaps = np.diff(times.astype("datetime64[M]")).astype(np.float64)
         elif self.unit == "workday":
             days = times.astype("datetime64[D]")
             gaps = np.busday_count(days[:-1], days[1:], self.weekmask)
         else:
-            gaps = (times[1:] - times[:-1]) / (_SECOND if self.unit == "second" else 1)
+            gaps = (times[1:] - times[:-1]) / (SECOND if self.unit == "second" else 1)
         return gaps / self.size
 
     def is_next(self, pair: Times) -> bool:
         """Whether the second time is one step after the first, give or take a clock's jitter."""
-        return not pd.isna(pair[1]) and abs(float(self.steps_between(pair)[0]) - 1) <= JITTER
+        if pd.isna(pair[1]) or self.is_closed(pair[1:])[0]:
+            return False
+        return abs(float(self.steps_between(pair)[0]) - 1) <= JITTER
 
     def advance(
         self, starts: Times, steps: NDArray[np.int64], day: NDArray[np.int64] | int
@@ -72,28 +170,39 @@ class Spacing:
         """Return the times `steps` after `starts`. A step of months lands on that `day` of one."""
         if self.unit == "number":
             return np.array([float(f"{time:.15g}") for time in starts + steps * self.size])
+        if self.runs or self.days:
+            positions = np.rint(self._position(starts)).astype(np.int64) + steps
+            cycles, places = np.divmod(positions, len(self.days or self._slots))
+        if self.runs:
+            return np.asarray(MONDAY + duration(cycles * WEEK + self._slots[places]))
         if self.unit == "second":
-            return np.asarray(starts + np.round(steps * self.size * 1e6).astype("timedelta64[us]"))
+            return np.asarray(starts + duration(steps * self.size))
         days = starts.astype("datetime64[D]")
         if self.unit == "workday":
             moved = np.busday_offset(days, steps, roll="backward", weekmask=self.weekmask)
+        elif self.days:
+            moved = calendars.in_months(cycles.astype("M8[M]"), np.array(self.days)[places])
         else:
             months = starts.astype("datetime64[M]") + steps * int(self.size)
-            last_days = (months + 1).astype("datetime64[D]") - 1
-            moved = np.minimum(months.astype("datetime64[D]") + (day - 1), last_days)
+            first, roll, more = self.rule or (day, 0, 0)
+            moved = calendars.in_months(months, first, int(roll), int(more), self.weekmask)
         return np.asarray(moved + (starts - days))
 
     @property
     def seconds(self) -> float:
         """The mean length of a step; NaN where time is a plain number."""
-        workday = _WEEK / self.weekmask.count("1")
-        lengths = {"second": 1.0, "month": _YEAR / 12, "workday": workday, "number": np.nan}
+        if self.runs:
+            return WEEK / len(self._slots)
+        workday, month = WEEK / self.weekmask.count("1"), _YEAR / 12 / max(len(self.days), 1)
+        lengths = {"second": 1.0, "month": month, "workday": workday, "number": np.nan}
         return self.size * lengths[self.unit]
 
     @property
     def seasons(self) -> list[int]:
         """The steps in a day, a week and a year, where that is two or more."""
-        cycles = {cycle: cycle / self.seconds for cycle in (_DAY, _WEEK, _YEAR)}
+        cycles = {cycle: cycle / self.seconds for cycle in (DAY, WEEK, _YEAR)}
+        if self.runs:
+            cycles[DAY] = np.unique(self._slots // DAY, return_counts=True)[1].max()
         return [
             round(steps)
             for cycle, steps in cycles.items()
@@ -105,13 +214,15 @@ class Spacing:
         season = min(self.seasons, default=None)
         if season is None or season > 400:
             return (5, 3) if self.seconds >= _YEAR else (48, 12)
-        if _DAY <= self.seconds < _WEEK and season <= 7:
+        if DAY <= self.seconds < WEEK and season <= 7:
             return 4 * season, season  # days: four weeks, to forecast one
-        if self.seconds < _DAY:
+        if self.seconds < DAY:
             return (2 * season, season) if season <= 48 else (season, season // 4)
         return (2 * season, season) if season <= 12 else (season, season // 4)
 
     def __str__(self) -> str:
+        if self.days:
+            return f"1/{len(self.days)} month"
         name, count = self.unit.replace("number", "step"), self.size
         if self.unit == "second":
             name = next((n for n, length in _NAMED.items() if self.size % length == 0), "second")
@@ -120,12 +231,30 @@ class Spacing:
             name, count = "year", self.size / 12
         return f"{count:g} {name}{'s' * (count != 1)}"
 
+    def described(self) -> str:
+        """The step and its calendar, for the user to check."""
+        if self.runs:
+            first, last = (MONDAY + duration(np.sort(self._slots % DAY)[[0, -1]])).astype(str)
+            hours = f"from {first[11:16]} to {last[11:16]}"
+            return f"{self}, at {len(self._slots):,} open times a week, {hours}"
+        days = ", ".join(n[:3] for n, on in zip(_WEEKDAYS, self.weekmask, strict=True) if on == "1")
+        if self.rule:
+            day, roll, more = self.rule
+            way = "forward" if roll > 0 else "back"
+            start = "the month's end" if day == 31 else f"day {day}"
+            return (
+                f"{self}, on number {abs(more) + 1} of the days {days}, counting {way} from {start}"
+            )
+        return f"{self} ({days})" if self.unit == "workday" else str(self)
 
-def _usual(gaps: NDArray[Any]) -> float:
-    """Return the commonest gap or, where a clock jitters, the median to two figures."""
-    if not len(gaps):
+
+def _usual(gaps: NDArray[Any], units: Iterable[float] = ()) -> float:
+    """Return the commonest gap or, where a clock jitters, the median as a round number."""
+    if not len(gaps := gaps[gaps > 0]):
         return 1.0
     values, counts = np.unique(gaps, return_counts=True)
     if counts.max() >= 0.4 * len(gaps):
         return float(f"{values[counts.argmax()]:.9g}")
-    return float(f"{np.quantile(gaps, 0.5, method='lower'):.2g}")
+    median = float(np.quantile(gaps, 0.5, method="lower"))
+    whole = (unit * round(median / unit) for unit in units if unit > 1)
+    return next((step for step in whole if abs(step / median - 1) < 0.05), float(f"{median:.2g}"))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from twogate.data.tables.reader import TableReader
 from twogate.data.tables.table import fold
-from twogate.data.tables.time_format import PARTS
+from twogate.data.tables.time_format import PARTS, part_of
 
 _TIME_NAME = re.compile(
     r"(.*date|time|timestamp|datetime|epoch|unixtime|ts|ds|t|fy|yr"
@@ -28,7 +28,7 @@ def find_time_columns(
     """
     table = reader.table
     free = [column for column in table.columns if column not in taken]
-    parts = {fold(column): column for column in free if fold(column) in PARTS}
+    parts = {part_of(column): column for column in free if part_of(column) in PARTS}
     dated = [column for column in free if reader.holds_dates(column)]
     # Of several date columns, the series' own is the one that repeats least.
     dated.sort(key=lambda column: -table.cells[column].nunique())
@@ -38,6 +38,8 @@ def find_time_columns(
         if "month" in parts or "quarter" in parts:
             return [parts[part] for part in PARTS if part in parts and part != "week"]
     named = [column for column in free if _is_numeric_time(reader, column, series)]
+    if reader.table.reading.date_format and not dated + named:
+        dated = [column for column in free if reader.fits_date_format(column)]
     for column in dated + named:
         if not _repeats(table.cells[column], series):
             return [column]
@@ -48,7 +50,7 @@ def find_time_columns(
 
 def describes_time(reader: TableReader, column: str) -> bool:
     """Whether a column holds dates, times of day or a part of a date, and so measures nothing."""
-    named = fold(column) in (*PARTS, "yr", "date", "timestamp") or _is_numeric_time(reader, column)
+    named = part_of(column) in (*PARTS, "date", "timestamp") or _is_numeric_time(reader, column)
     return named or reader.holds_dates(column) or reader.holds_times_of_day(column)
 
 

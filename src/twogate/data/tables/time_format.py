@@ -12,14 +12,21 @@ from numpy.typing import NDArray
 
 from twogate.data.messages import flag, quoted
 from twogate.data.tables import dates
-from twogate.data.tables.spacing import Spacing, Times
+from twogate.data.tables.calendars import DAY, SECOND, Times, duration
+from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.table import fold
 from twogate.errors import InputError
 
 PARTS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
 _NAMES = {"quarter": ("q1", "q2", "q3", "q4"), "month": dates.MONTHS}
 _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
-_SECOND = np.timedelta64(1, "s")
+_SHORT = {"hr": "hour", "hh": "hour", "hrs": "hour", "hours": "hour", "hourofday": "hour"}
+_SHORT |= {"hourending": "hour", "yr": "year", "mnth": "month", "mo": "month", "qtr": "quarter"}
+
+
+def part_of(column: str) -> str:
+    """A column's folded name, with the short names of a date's parts spelled out."""
+    return _SHORT.get(fold(column), fold(column))
 
 
 class Cells(Protocol):
@@ -56,12 +63,14 @@ class TimeFormat:
     worded: tuple[str, ...] = ()  # the other columns that hold "12:30" or "March", and not numbers
     spacing: Spacing | None = None  # once known, it helps to tell the day from the month
     year: float | None = None  # the latest, for a table that writes each year once
+    century: int | None = None  # the user's, for two-digit years
+    oldest: int | None = None  # the year that they count from
     zone: tzinfo | None = None  # of the newest row
-    time_of_day: float | None = None  # in seconds, if there is a zone and all rows share one
+    time_of_day: float | None = None  # in seconds, if there is a zone and times stay local
 
     @property
     def shown_in(self) -> tzinfo | None:
-        """If set, times are counted in UTC. Daily rows keep their date when the clocks change."""
+        """If set, times are counted in UTC. Daily rows and opening hours stay local."""
         return self.zone if self.time_of_day is None else None
 
     def read(self, cells: Cells) -> Clock:
@@ -70,20 +79,47 @@ class TimeFormat:
             return self._from_parts(cells)
         first = self.columns[0]
         if self.kind == "numbers":
-            values = cells.read(first, markers=False)  # a marker of 0 leaves hour 0 alone
-            for form in self.formats if np.isfinite(values).any() else ():
-                times = dates.parse_numeric_dates(values, form)
-                if (np.isnat(times) == np.isnan(values)).all():
-                    return self.completed(cells, {form: times}, np.zeros(1), None)
-            return Clock(values, replace(self, columns=(first,), formats=()))
-        readings, offsets = dates.parse_timestamps(cells.texts(first), self.formats)
-        times = next(iter(readings.values()))
+            return self._from_numbers(cells)
+        texts = cells.texts(first)
+        monthly = self.spacing and self.spacing.unit == "month"
+        if self.formats == dates.DAY_FORMATS and not monthly and dates.lack_years(texts):
+            raise cells.refusal(
+                first,
+                next(row for row, text in enumerate(texts) if text),
+                f"{{cell}} in column {{column}} has no year. Add it, or keep the file's order with "
+                f"{flag('time')} none. If these are years, give {flag('date_format')} mon-yy.",
+            )
+        stamps = dates.parse_timestamps(texts, self.formats, self.century, self.oldest)
+        times, offsets = next(iter(stamps.readings.values())), stamps.offsets
         _require(cells, first, ~np.isnat(times), "a date like the others")
+        _require(cells, first, ~np.isinf(offsets), "a time zone written as an offset, like +05:30,")
         zone, zoned = self.zone, np.isfinite(offsets)
+        if zone or zoned.any():
+            _require(cells, first, zoned, "a time zone, as other rows have one,")
         offsets = np.where(zoned, offsets, 0)
         if zoned.any():
             zone = timezone(timedelta(seconds=float(offsets[times.astype(np.int64).argmax()])))
-        return self.completed(cells, readings, offsets, zone)
+        return replace(self, oldest=stamps.oldest).completed(cells, stamps.readings, offsets, zone)
+
+    def _from_numbers(self, cells: Cells) -> Clock:
+        first = self.columns[0]
+        values = cells.read(first, markers=False)  # a marker of 0 leaves hour 0 alone
+        formats = self.formats if np.isfinite(values).any() else ()
+        readings = {form: dates.parse_numeric_dates(values, form) for form in formats}
+        read = {form: np.isnat(times) == np.isnan(values) for form, times in readings.items()}
+        if fitting := {form: readings[form] for form in formats if read[form].all()}:
+            return self.completed(cells, fitting, np.zeros(1), None)
+        for form in formats:
+            if len(formats) == 1 or (form in dates.PACKED and read[form].mean() > 0.95):
+                _require(cells, first, read[form], f"a date in the format {form}")
+        return Clock(values, replace(self, columns=(first,), formats=()))
+
+    @property
+    def name(self) -> str:
+        """As the user would give it."""
+        if self.kind in ("parts", "stored"):
+            return self.kind if self.kind == "stored" else "in parts"
+        return dates.format_name(self.formats[0]) if self.formats else "number"
 
     def completed(
         self,
@@ -101,16 +137,23 @@ class TimeFormat:
         finer = (self.spacing and self.spacing.seconds < 86400) or self.shown_in
         if zone and not finer:
             present = times[~np.isnat(times)]
-            seconds = np.unique((present - present.astype("datetime64[D]")) / _SECOND)
+            seconds = np.unique((present - present.astype("datetime64[D]")) / SECOND)
             if len(seconds) == 1 and self.time_of_day in (None, seconds[0]):
                 shared = float(seconds[0])
+        if zone and (distinct := np.unique(times[~np.isnat(times)])).size:
+            spacing = self.spacing or Spacing.detect(distinct)
+            shared = (
+                0.0 if spacing.runs or (spacing.resample and spacing.seconds >= DAY) else shared
+            )
         form = replace(self, formats=tuple(readings), zone=zone, time_of_day=shared)
-        return Clock(times - dates.duration(offsets) if form.shown_in else times, form)
+        return Clock(times - duration(offsets) if form.shown_in else times, form)
 
     def _time_of_day(self, cells: Cells, column: str) -> NDArray[np.timedelta64]:
         if column not in self.worded:
-            length = _SECONDS.get(fold(column), 3600)
-            return dates.duration(cells.read(column, markers=False) * length)
+            length = _SECONDS.get(part_of(column), 3600)
+            values = cells.read(column, markers=False)
+            _require(cells, column, ~(abs(values) * length > DAY), "a time within the day")
+            return duration(values * length)
         times = dates.parse_times_of_day(cells.texts(column))
         _require(cells, column, ~np.isnat(times), "a time of day")
         return times
@@ -119,7 +162,8 @@ class TimeFormat:
         """Of day-first and month-first, keep the reading that spaces the rows more evenly."""
         forms = list(readings)
         first, other = readings[forms[0]], readings[forms[-1]]
-        if first is other or not (differ := (first != other) & ~np.isnat(first)).any():
+        differ = (first != other) & ~np.isnat(first)
+        if first is other or not (differ.any() or self.kind == "numbers"):
             return readings
 
         def unevenness(times: Times) -> float:
@@ -127,18 +171,25 @@ class TimeFormat:
             steps = (self.spacing or Spacing.detect(times)).steps_between(times)
             return float(np.abs(steps - 1).sum())
 
+        if self.kind == "numbers":  # 202401 is a month or a week
+            monthly = not self.spacing or self.spacing.unit == "month"
+            best = min(
+                forms, key=lambda f: (unevenness(readings[f]), f == "yyyymm" and not monthly)
+            )
+            return {best: readings[best]}
         if unevenness(first) == unevenness(other):
             raise cells.refusal(
                 self.columns[0],
                 int(differ.argmax()),
                 "{cell} in column {column} could have the day or the month first, and no other "
-                "row settles it. Write dates as 2024-01-31.",
+                "row settles it. Write dates as 2024-01-31, or give "
+                f"{flag('date_format')} dd-mm-yyyy or mm-dd-yyyy.",
             )
         best = min(forms[0], forms[-1], key=lambda form: unevenness(readings[form]))
         return {best: readings[best]}
 
     def _from_parts(self, cells: Cells) -> Clock:
-        parts = {fold(column): self._part(cells, column) for column in self.columns}
+        parts = {part_of(column): self._part(cells, column) for column in self.columns}
         years = np.append(self.year or np.nan, parts["year"])
         years = years[np.maximum.accumulate(np.isfinite(years) * np.arange(len(years)))]
         year = parts["year"] = years[1:]
@@ -149,13 +200,13 @@ class TimeFormat:
             month = parts.get("month", 3 * parts.get("quarter", ones) - 2)
             times = dates.calendar_days(year, month, parts.get("day", ones))
             for part in parts.keys() & _SECONDS:
-                times = times + dates.duration(parts[part].clip(-1, 9999) * _SECONDS[part])
+                times = times + duration(parts[part].clip(-1, 9999) * _SECONDS[part])
             times, expected = np.where(filled, times, dates.NO_TIME), "a day that exists"
         _require(cells, self.columns[-1], ~(np.isnat(times) & filled), expected)
         return Clock(times, replace(self, year=None if np.isnan(year[-1]) else float(year[-1])))
 
     def _part(self, cells: Cells, column: str) -> NDArray[np.float64]:
-        if (part := fold(column)) not in PARTS:
+        if (part := part_of(column)) not in PARTS:
             raise InputError(
                 f"After a year, {flag('time')} takes {quoted(PARTS[1:])}; got {column!r}."
             )
@@ -178,5 +229,6 @@ def _require(cells: Cells, column: str, read: NDArray[np.bool_], expected: str) 
                 column,
                 row,
                 f"expected {expected} in column {{column}}, found {{cell}}. Correct it, or delete "
-                f"the row if it is not an observation; {flag('time')} names another column.",
+                f"the row if it is not an observation; {flag('time')} names another column, and "
+                f"{flag('date_format')} the format.",
             )

@@ -14,6 +14,7 @@ from twogate.data.series.feature_selection import select_features
 from twogate.data.series.features import FeatureEncoding
 from twogate.data.series.history import Series, encode, read_history
 from twogate.data.series.ids import Ids
+from twogate.data.series.time_grid import Sampling
 from twogate.data.series.timeline import Timeline
 from twogate.data.tables import Source, TableReader, read_table
 from twogate.data.tables.table import Names, Values, as_list
@@ -32,7 +33,7 @@ _FEW_TO_CALIBRATE = 100
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(Sampling):
     """The task's own options, as `train` takes them."""
 
     target: Names = ()
@@ -71,7 +72,9 @@ def make_plan(data: Source, own: Options) -> Plan:
     table = read_table(data, expect=as_list(own.target) + as_list(own.id))
     reader = TableReader(table, as_list(own.missing))
     targets = table.find_all(own.target)
-    history = _history(reader, targets, own.id, own.time)
+    history = _history(
+        reader, targets, own.id, own.time, Sampling(own.spacing, own.absent, own.resample)
+    )
     split = Split.of(history, validates=validation is None)
     fitting_window(table, history, split, window, horizon or usual_horizon(history, []))
 
@@ -143,7 +146,11 @@ def make_plan(data: Source, own: Options) -> Plan:
 
 
 def _history(
-    reader: TableReader, targets: list[str], id: Names | None, time: Names | None
+    reader: TableReader,
+    targets: list[str],
+    id: Names | None,
+    time: Names | None,
+    sampling: Sampling,
 ) -> Timeline:
     table = reader.table
     if not targets:
@@ -158,7 +165,7 @@ def _history(
     for column in targets + keys:
         if len(both := [role for role, names in roles.items() if column in names]) > 1:
             raise InputError(f"Column {column!r} cannot be both {both[0]} and {both[1]}.")
-    history = read_history(reader, targets, columns, ids=ids)
+    history = read_history(reader, targets, columns, sampling, ids)
     if not columns and time is None:
         table.note(
             f"Found no dates, so the top row is taken as the oldest; {flag('time')} names a column."

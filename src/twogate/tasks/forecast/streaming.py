@@ -61,6 +61,9 @@ class ForecastStream:
         if (reread := record.reread) is not None:
             np.copyto(earlier[: len(reread)], reread, where=np.isfinite(reread))
         latest = np.where(np.isnan(given := np.array(values)), earlier, given)
+        if self._spacing.absent == "zero":
+            earlier[: len(encoding.targets)] = 0
+            latest = np.where(np.isnan(given) & (len(times) > 1), earlier, latest)
         own = [*[earlier] * (len(times) - 1), latest]
         output = self._run(np.concatenate([own, encoding.calendar_at(times)], axis=1))
         self._rows.keep(record)
