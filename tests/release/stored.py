@@ -19,7 +19,7 @@ from twogate.core.weights import Sizes
 
 FOLDER = Path(__file__).with_name("stored")
 _NEW_KINDS = ("layer_norm", "mingru", "mingru_positive", *PRECISIONS)  # which need version 2
-_NEW_KINDS += ("classify_steps", "regress", "regress_sequences")
+_NEW_KINDS += ("calendar", "classify_steps", "regress", "regress_sequences")
 # Released models, and the precision that each is stored in again.
 _QUANTIZED = {
     "chain_tagger": "int8",
@@ -88,6 +88,7 @@ def _new_models(scratch):
         first, shape = next(iter(graph.inputs.items()))
         given = {first: networks.normal(5, *shape).astype(float).round(3).tolist()}
         yield f"graph_{name}", graph, ".json", json.dumps(given)
+    yield from _calendars()
     yield "graph_mixer_int8", *_quantized_graph(scratch)
     for name, precision in _QUANTIZED.items():
         model = tg.quantize(tg.load(FOLDER / "version_1" / f"{name}.safetensors"), precision)
@@ -99,6 +100,19 @@ def _new_models(scratch):
         data, options = write_job(name, scratch)
         model = tg.train(task, data, progress=False, **options | {"hidden": 4, "epochs": 12})
         yield name, model, data.suffix, data.read_text()
+
+
+def _calendars():
+    """A forecaster for each of the settings that `spacing` gained in version 2."""
+    import pandas as pd
+
+    kinds = {"bh": {"absent": "zero"}, "BME": {"resample": "sum"}, "SMS": {}}
+    for step, options in kinds.items():
+        times = pd.date_range("2015-01-05", periods=90, freq=step)
+        frame = pd.DataFrame({"date": times, "y": np.arange(90) % 8 + 1}).drop(85)
+        small = {"hidden": 4, "epochs": 2, "window": 8, "horizon": 3, "progress": False}
+        model = tg.train("forecast", frame, target="y", **small | options)
+        yield f"forecast_{step.lower()}_calendar", model, ".csv", frame[-20:].to_csv(index=False)
 
 
 def _quantized_graph(scratch):

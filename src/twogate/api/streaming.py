@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -11,7 +12,9 @@ from twogate.api.models import Model, network_of
 from twogate.core.arrays import Array, floats
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
-from twogate.data.tables.rows import SOURCE, Row, split
+from twogate.data.reading import Reading
+from twogate.data.tables.loading import JSON_OBJECT
+from twogate.data.tables.rows import NOT_TEXT, SOURCE, Row, split, whole_rows
 from twogate.errors import InputError
 from twogate.formats.rewrites import as_chain
 from twogate.graph.model import Graph
@@ -35,20 +38,28 @@ class Answer(NamedTuple):
     error: str | None = None
 
 
-def stream_lines(model: Model, lines: Iterable[str]) -> Iterator[Answer]:
+def stream_lines(model: Model, lines: Iterable[str], **options: Any) -> Iterator[Answer]:
     """Feed `model` one row per line, in constant memory. A bad line leaves the state as it was.
 
     A row holds the model's inputs, or one token. After a header, a trained task takes the rows of a
     table like the one that it was trained on. To a model of texts, each line is a whole text.
     A graph's row is its step's inputs, flattened and in order. Empty lines are passed over.
     """
+    reading = Reading.of(**options)
+    if reading.sheet:
+        raise InputError("--sheet is for workbooks, and a stream is text. Leave it out.")
     if (task := _supervised(model)) and task.chain.takes_tokens:
         yield from _texts(task, lines)
         return
     session = _GraphSession(model) if isinstance(model, Graph) else _Session(model)
-    for number, line in enumerate(lines, start=1):
+    for number, line in whole_rows(
+        lines, lambda: len(session.header.cells) if session.header else 0
+    ):
         try:
-            if answer := session.answer(number, line):
+            if number < (reading.header or 0):
+                continue
+            row = split(line, session.header, reading)
+            if any(row.cells) and (answer := session.answer(number, row)):
                 yield answer
         except InputError as error:
             yield Answer(number, error=_PLACE.sub("", str(error)))
@@ -66,29 +77,32 @@ def _texts(model: "SupervisedModel[Any]", lines: Iterable[str]) -> Iterator[Answ
     answers = "labels' probabilities" if model.task == "classify" else "targets"
     note: str | None = f"each line is a text, and each answer has the {answers}."
     for number, line in enumerate(lines, start=1):
+        if JSON_OBJECT.match(line):
+            with suppress(InputError):
+                line = split(line, Row([model._inputs.column], ",")).cells[0] or line
         if "\0" in line:
-            yield Answer(number, error="expected UTF-8 text, got NUL bytes. Is it UTF-16?")
+            yield Answer(number, error=NOT_TEXT)
         elif len(tokens := model._inputs.encode_text(line)):
             yield Answer(number, model.chain(tokens), note)
             note = None
 
 
 class _GraphSession:
+    header = None
+
     def __init__(self, graph: Graph) -> None:
         self._stream, states = graph.stream(), graph.states
         self._shapes = {name: shape for name, shape in graph.inputs.items() if name not in states}
         self._ends = np.cumsum([0, *map(math.prod, self._shapes.values())])
         self._started = False
 
-    def answer(self, line: int, text: str) -> Answer | None:
-        if not (row := split(text)).cells:
-            return None
+    def answer(self, line: int, row: Row) -> Answer:
         if len(row.cells) != (width := self._ends[-1]):
             raise InputError(
                 f"expected {width} numbers, for {listed(self._shapes)}; got {len(row.cells)}."
             )
         first, self._started = not self._started, True
-        if first and row.is_words:
+        if first and (row.is_words or line == row.reading.header):
             return Answer(line, note="taken as a header. Columns are read by position.")
         values = np.array([row.number(column) for column in range(width)])
         parts = zip(np.split(values, self._ends[1:-1]), self._shapes.values(), strict=True)
@@ -109,27 +123,37 @@ class _Session:
         self._stream = self._chain.stream()
         self._width = self._chain.input_size or 1
         self._steps = 0
-        self._header: Row | None = None  # of a table, whose rows `_table` answers
+        self.header: Row | None = None  # of a table, whose rows `_table` answers
         self._table: ForecastStream | SequenceStreams | None = None
         self._columns_in_doubt = False  # after a header that a model with named inputs refused
         self._warning: str | None = None  # about the latest output
 
-    def answer(self, line: int, text: str) -> Answer | None:
-        if not (row := split(text, self._header)).cells:
-            return None
+    def answer(self, line: int, row: Row) -> Answer:
+        if not (self._table or self._steps) and (names := self._implied_header(row)):
+            header = row._replace(cells=names)
+            self._table, self.header = self._table_under(header), header
         if self._table:
             output, note = self._table.answer(line, row)
             return Answer(line, output, self._warning or note)
-        if not self._steps and row.is_words:
+        if not self._steps and (row.is_words or line == row.reading.header):
             self._columns_in_doubt = isinstance(self._model, ChainModel)
             self._table = self._table_under(row)
-            self._header, self._columns_in_doubt = row if self._table else None, False
+            self.header, self._columns_in_doubt = row if self._table else None, False
             by = "name" if self._table else "position"
             return Answer(line, note=f"taken as a header. Columns are read by {by}.")
         if self._columns_in_doubt:
             raise InputError("the header was refused, so the columns are unknown. Send another.")
         output = self._run(self._numbers(row))
         return Answer(line, output, self._warning)
+
+    def _implied_header(self, row: Row) -> list[str]:
+        """A JSON object's names, or the numbers of the columns of a table without a header."""
+        if row.names or not isinstance(model := self._model, ChainModel):
+            return list(row.names)
+        numbered = re.match(r"column \d", model.input_names[0]) and len(row.cells) != self._width
+        if row.reading.header == 0 or (numbered and not row.is_words):
+            return [f"column {number + 1}" for number in range(row.written)]
+        return []
 
     def _run(self, x: Array) -> Array:
         """The output after the steps `x`, which are taken back if the last overflows the model."""

@@ -2,15 +2,19 @@
 
 import json as json_format
 import sys
+from typing import Any
 
 import numpy as np
 import typer
 
 from twogate.cli import reading_options as options
 from twogate.cli.output import JsonFlag
+from twogate.cli.table_options import reads_tables
+from twogate.data.reading import Reading
 from twogate.errors import InputError
 
 
+@reads_tables
 def command(
     context: typer.Context,
     model: options.AnyModel,
@@ -19,6 +23,7 @@ def command(
     constant: options.Constant = None,
     state: options.State = None,
     json: JsonFlag = False,
+    **reading: Any,
 ) -> None:
     """Read rows on standard input, and answer each at once with a row of outputs.
 
@@ -32,8 +37,9 @@ def command(
         raise InputError("Standard input is closed. Pipe the rows in, or add `< rows.csv`.")
     loaded, failed = load(model, layer=layer, **options.graph_arguments(context)), False
     labels = getattr(loaded, "labels", None)  # a classifier's
-    lines = lines_of(typer.get_text_stream("stdin", encoding="utf-8-sig", errors="replace"))
-    for line, output, note, error in stream_lines(loaded, lines):
+    encoding = Reading.of(**reading).encoding or "utf-8-sig"
+    lines = lines_of(typer.get_text_stream("stdin", encoding=encoding, errors="replace"))
+    for line, output, note, error in stream_lines(loaded, lines, **reading):
         failed |= error is not None
         if note or error:
             print(f"line {line}: {note or error}", file=sys.stderr, flush=True)

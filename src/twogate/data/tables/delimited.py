@@ -11,6 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeAlias
 
+from twogate.data.tables.numbers import looks_numeric
 from twogate.data.tables.table import fold
 from twogate.errors import FileError, InputError
 
@@ -61,18 +62,25 @@ def possible_names(line: str) -> set[str]:
 def split_line(line: str, usual: str = "", width: int = 0) -> tuple[list[str], str]:
     """One line's trimmed cells, and their separator: a space if it has no other.
 
-    The `usual` separator is taken if it gives `width` cells and the line's own does not.
+    The `usual` separator is taken unless the line's own gives `width` cells with more numbers.
     """
 
     def cut(separator: str) -> list[str]:
         rows = csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True)
         return [cell.strip() for cell in next(rows)]
 
-    own = common_separator([line], ";\t|,") or " "
-    for separator in (own, usual) if usual not in ("", " ", own) else ():
+    bare = re.sub('"[^"]*"', "", line)
+    own = common_separator([bare], ";\t|,") or " "
+    fitting = []
+    for separator in dict.fromkeys((usual, own) if usual else ()):
         with suppress(csv.Error):
             if len(cells := cut(separator)) == width:
-                return cells, separator
+                fitting.append((cells, separator))
+    if len(fitting) > 1:
+        fitting.sort(key=lambda found: -sum(map(looks_numeric, found[0])))
+    if fitting:
+        return fitting[0]
+    own = usual if usual and usual in bare and usual != " " else own
     try:
         return cut(own), own
     except csv.Error as error:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TextIO
 from unicodedata import normalize
 
@@ -13,9 +15,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from twogate.data.messages import quoted
+from twogate.data.messages import flag, quoted
+from twogate.data.reading import Reading
 from twogate.data.tables.calendars import Times
 from twogate.data.tables.delimited import split_line
+from twogate.data.tables.loading import JSON_OBJECT, json_cells
 from twogate.data.tables.numbers import LARGEST_VALUE, looks_numeric, plain_number
 from twogate.data.tables.reader import TableReader
 from twogate.data.tables.schema import Schema, SchemaMismatchError, SchemaRow
@@ -25,7 +29,9 @@ from twogate.errors import InputError
 
 SOURCE = "the input"  # in messages
 LONGEST_LINE = 2**20  # characters; it bounds the memory that a line can take
+NOT_TEXT = f"expected UTF-8 text, got NUL bytes. If it is UTF-16, add {flag('encoding')} utf-16."
 ROWS_KEPT = 100  # to infer the schema from
+_OPEN_QUOTE = re.compile(r'[,;|\t] *"[^",;|\t\r\n][^"]*$|^"[^",;|\t\r\n][^"]*$')
 
 
 class Row(NamedTuple):
@@ -33,6 +39,9 @@ class Row(NamedTuple):
 
     cells: list[str]
     separator: str
+    written: int = 0  # cells, with those empty ones
+    names: tuple[str, ...] = ()  # of a JSON object's cells
+    reading: Reading = Reading()
 
     @property
     def is_words(self) -> bool:
@@ -43,33 +52,76 @@ class Row(NamedTuple):
     def number(self, column: int) -> float:
         """Read a cell of a stream that has no schema."""
         cell = self.cells[column]
-        if (value := plain_number(cell, decimal_comma=self.separator == ";")) is None:
+        if (
+            value := plain_number(cell, self.separator == ";" or self.reading.decimal == ",")
+        ) is None:
             raise InputError(f"expected a finite number in column {column + 1}, got {cell[:40]!r}.")
         return value
 
 
 def lines_of(file: TextIO) -> Iterator[str]:
     """Each line as soon as it arrives. Of one that is too long, only enough to tell that it is."""
-    while line := file.readline(LONGEST_LINE + 1):
-        rest = line
-        while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
-            rest = file.readline(LONGEST_LINE + 1)
-        yield line
+    try:
+        while line := file.readline(LONGEST_LINE + 1):
+            rest = line
+            while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
+                rest = file.readline(LONGEST_LINE + 1)
+            yield line.removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise InputError(f"Cannot decode {SOURCE}: {error}. Check {flag('encoding')}.") from error
 
 
-def split(line: str, header: Row | None = None) -> Row:
+def split(line: str, header: Row | None = None, reading: Reading = Reading()) -> Row:  # noqa: B008
     """Cut a line into cells, like any `header` if it can be. `[1, 2]` is read as `1, 2`."""
     if len(line) > LONGEST_LINE:
         raise InputError(f"a line may have {LONGEST_LINE:,} characters, and this one has more.")
     if "\0" in line:
-        raise InputError("expected UTF-8 text, got NUL bytes. Is it UTF-16, or a binary file?")
+        raise InputError(NOT_TEXT)
     text = line.strip(" \r\n")
+    if JSON_OBJECT.match(text):
+        return _of_json(text, header, reading)
     text = text[1:-1].strip() if text.startswith("[") and text.endswith("]") else text
-    like = (header.separator, len(header.cells)) if header else ()
-    cells, separator = split_line(text, *like)
+    usual, width = (header.separator, len(header.cells)) if header else ("", 0)
+    cells, separator = split_line(text, reading.separator or usual, width)
+    if header and len(cells) == width + 1 and re.match(r'"\d+"', text):  # R's name of the row
+        del cells[0]
+    written = len(cells)
     while cells and not cells[-1]:
         cells.pop()
-    return Row(cells, separator)
+    return Row(cells, separator, written, (), reading)
+
+
+def _of_json(text: str, header: Row | None, reading: Reading) -> Row:
+    try:
+        found = json_cells(json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"expected a JSON object ({error}).") from error
+    cells = {fold(name): "" if cell is None else str(cell) for name, cell in found.items()}
+    names = tuple(header.cells if header else found)
+    reading = replace(reading, decimal=reading.decimal or ".")
+    return Row([cells.get(fold(name), "") for name in names], ",", len(names), names, reading)
+
+
+def whole_rows(lines: Iterable[str], width: Callable[[], int]) -> Iterator[tuple[int, str]]:
+    """Number the lines, and join those of a cell in quotes, under a header of `width()` cells.
+
+    A line that is a whole row by itself ends the wait, so a stray quote spoils only its own.
+    """
+    held: list[tuple[int, str]] = []
+    for number, line in enumerate(lines, 1):
+        odd = line.count('"') % 2
+        if held and odd and not _OPEN_QUOTE.search(line):
+            yield number, "".join(text for _, text in held) + line
+            held = []
+            continue
+        if held and (odd or len(held) > ROWS_KEPT or len(re.split("[,;|\t]", line)) >= width()):
+            yield from held
+            held = []
+        if held or (width() and odd and _OPEN_QUOTE.search(line)):
+            held.append((number, line))
+        else:
+            yield number, line
+    yield from held
 
 
 def row_notes(filled: Sequence[str], unseen: Sequence[str]) -> list[str]:
@@ -117,26 +169,31 @@ class RowReader:
             raise InputError(
                 f"expected a header with each of {quoted(needed, limit=30)} once, "
                 f"which is not so for {quoted(absent)}."
+                + f" It is not UTF-8: name its {flag('encoding')}."
+                * ("\ufffd" in "".join(found))
             )
         self._positions = {name: found.index(fold(name)) for name in needed}
         self._width, self._numeric, self._time, self._spacing = len(found), numeric, time, spacing
         self._missing, self._usual_decimal = missing, usual_decimal
         self._kept: deque[tuple[int, dict[str, str]]] = deque(maxlen=ROWS_KEPT)
+        self._row: Row | None = None  # the latest that had the header's width
         self.last: Record | None = None  # the latest row that was kept
 
     def read(self, line: int, row: Row, alone: bool = False) -> Record:
-        """Read a row, `alone` or after those kept. Nothing changes until it is passed to `keep`."""
-        if len(row.cells) > self._width:
-            raise InputError(
-                f"expected {self._width} cells, as in the header, got {len(row.cells)}."
-            )
+        """Read a row, `alone` or after those kept. It counts once it is passed to `keep`."""
+        # An unquoted "1,200" before an empty last cell shows only as one more separator.
+        last = self._row or row
+        shifted = row.written > last.written >= self._width == len(row.cells) > len(last.cells)
+        if len(row.cells) > self._width or shifted:
+            raise InputError(f"expected {self._width} cells, as in the header, got {row.written}.")
+        self._row = row
         padded = row.cells + [""] * self._width
         cells = {name: normalize("NFKC", padded[n]).strip() for name, n in self._positions.items()}
         if self.last and not alone:
             with suppress(SchemaMismatchError):
                 return self._applied(line, cells, self.last)
         rows = dict([*(() if alone else self._kept), (line, cells)])
-        return self._inferred(rows, row.separator, self.last.schema if self.last else None)
+        return self._inferred(rows, row, self.last.schema if self.last else None)
 
     def keep(self, record: Record) -> None:
         self._kept.append((record.line, record.cells))
@@ -161,11 +218,11 @@ class RowReader:
         return Record(line, cells, np.array(numbers), times, schema)
 
     def _inferred(
-        self, rows: dict[int, dict[str, str]], separator: str, earlier: Schema | None
+        self, rows: dict[int, dict[str, str]], latest: Row, earlier: Schema | None
     ) -> Record:
         *_, (line, cells) = rows.items()
         frame = pd.DataFrame(list(rows.values()), list(rows), dtype="str")
-        table = Table(frame, SOURCE, Dialect(separator))
+        table = Table(frame, SOURCE, Dialect(latest.separator), latest.reading)
         reader = TableReader(table, self._missing, usual_decimal=self._usual_decimal)
         if earlier:  # the rows that settled a format may no longer be among those kept
             row = SchemaRow(earlier, cells)

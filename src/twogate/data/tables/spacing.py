@@ -52,6 +52,11 @@ class Spacing:
         ):
             raise ValueError("that is no calendar")
 
+    @property
+    def format_version(self) -> int:
+        """The oldest that can hold it."""
+        return 1 if self == Spacing(self.unit, self.size, self.weekmask) else 2
+
     @classmethod
     def parse(cls, text: str) -> Spacing:
         """Read a user's `15min`, `1 day`, `quarter`, `workday` or plain number."""

@@ -142,7 +142,8 @@ class Forecaster(TaskModel):
 
     def _to_stored(self) -> StoredTask:
         settings = to_json(self._settings) | {"report": self.report}
-        return StoredTask(self.task, {"network": self.chain}, settings)
+        version = self._settings.spacing.format_version
+        return StoredTask(self.task, {"network": self.chain}, settings, version=version)
 
     @classmethod
     def _from_stored(cls, stored: StoredTask) -> Self:

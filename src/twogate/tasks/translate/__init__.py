@@ -2,6 +2,12 @@
 
 from twogate.training.options import TrainingOptions
 
-# `Plan.scaled` lowers the batch size for small data.
-DEFAULTS = TrainingOptions(hidden=160, layers=2, epochs=20, lr=0.006, batch_size=256, dropout=0.1)
+
+class UsualSize(int):
+    """A batch size that the user did not give. `Plan.scaled` lowers it for small data."""
+
+
+DEFAULTS = TrainingOptions(
+    hidden=160, layers=2, epochs=20, lr=0.006, batch_size=UsualSize(256), dropout=0.1
+)
 BEAM = 5

@@ -12,7 +12,7 @@ from twogate.data.tables import Source, Table
 from twogate.data.text.pair_lines import GAP, WIDE_GAP
 from twogate.data.text.pairs import Pairs, read_pairs
 from twogate.errors import InputError
-from twogate.tasks.translate import DEFAULTS
+from twogate.tasks.translate import UsualSize
 from twogate.tasks.translate.model import LengthLimits, Settings
 from twogate.tasks.translate.scoring import References, references_of
 from twogate.tasks.translate.symbols import MOST_SYMBOLS, Symbols, Unit, find_unit, split
@@ -49,10 +49,10 @@ class Plan:
 
     def scaled(self, options: TrainingOptions) -> TrainingOptions:
         """Lower the default batch size for small data, which would get too few updates."""
-        if options.batch_size != DEFAULTS.batch_size:
+        if not isinstance(options.batch_size, UsualSize):
             return options
         size = max(_SMALLEST_BATCH, len(self.training) // _FEWEST_UPDATES)
-        return replace(options, batch_size=min(options.batch_size, size))
+        return replace(options, batch_size=min(int(options.batch_size), size))
 
 
 def make_plan(data: Source, own: Options, seed: int, kept: Settings | None = None) -> Plan:
