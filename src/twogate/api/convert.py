@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from twogate._files import StrPath, check_outputs
-from twogate.api import models
+from twogate.api import models, origins
 from twogate.api.quantize import checked_precision, precision_of, quantized
 from twogate.api.rounding_cost import sample_and_data
 from twogate.api.whole import Constants, Shapes, States, whole
 from twogate.core.layers import cell_of
 from twogate.errors import ConversionError, InputError
-from twogate.formats.contents import LOGGER, Found, Settings
+from twogate.formats.contents import LOGGER, STATEFUL_ADVICE, Found, Settings
 from twogate.formats.report import Noted, Quantized, Report
 from twogate.formats.safetensors import model_file
 from twogate.formats.targets import target_of
@@ -38,15 +38,18 @@ def convert(
         _check_quantize(quantize, destination, options)
 
     def divert(record: logging.LogRecord) -> bool:
-        notes.append(record.getMessage())
+        if STATEFUL_ADVICE not in (note := record.getMessage()):  # the writer has its own
+            notes.append(note)
         return False
 
     LOGGER.addFilter(divert)
     try:
+        file = origins.File.at(source, names, settings or {})
         contents = models.read_contents(source, names, settings or {})
         if layer is None and isinstance(contents.model, model_file.StoredTask):
             options["shapes"], shapes = shapes, None
         model = models.loaded(source, contents, layer, shapes, constants, states)
+        file.gave(model, contents, layer)
         check_outputs([destination], [source, *options.values()])
         if quantize is None:
             return Noted(models.save(model, destination, check=check, **options), notes)

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from twogate._extras import require
+from twogate.api import origins
 from twogate.api.models import Model, network_of
 from twogate.core.chain import Chain
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError
 from twogate.formats import flax, targets, torch_modules, torch_writer
+from twogate.formats.checks import Check
 from twogate.formats.contents import say
 from twogate.graph.model import Graph
 
@@ -25,11 +27,15 @@ def from_torch(module: Any, example: Any = None) -> Recurrent | Chain | Graph:
         require("torch", "Converting a PyTorch module")
         from twogate.formats.torch_export.reader import read
 
-        graph, notes = read(module, example)
+        graph, notes, check = read(module, example)
+        origins.compared(graph, check)
         say(type(module).__name__, notes)
         return graph
-    chain = Chain(torch_modules.stages_of(module))
-    return chain.layers[0] if torch_modules.is_recurrent(module) else chain
+    checks: list[Check] = []
+    chain = Chain(torch_modules.stages_of(module, checks))
+    network = chain.layers[0] if torch_modules.is_recurrent(module) else chain
+    origins.compared(network, max(checks, key=lambda c: (not c.runtime, c.difference or 0)))
+    return network
 
 
 def to_torch(model: Model) -> Any:
@@ -50,7 +56,8 @@ def from_keras(model: Any) -> Recurrent | Chain | Graph:
     """
     from twogate.formats.keras.reader import from_live
 
-    network, notes = from_live(model)
+    network, notes, check = from_live(model)
+    origins.compared(network, check)
     say(model.name, notes)
     return network
 
@@ -76,9 +83,12 @@ def from_flax(module: Any, variables: Mapping[str, Any] | None = None) -> Recurr
     and an LSTM's state is (h, c) where Flax's is (c, h).
     """
     try:
-        return flax.read(module, variables)
+        network, notes, check = flax.read(module, variables)
     except ConversionError as error:
         raise ConversionError(f"Cannot convert exactly from Flax: {error}.") from error
+    origins.compared(network, check)
+    say(type(module).__name__, notes)
+    return network
 
 
 def to_flax(model: Model, api: str = "linen", *, float32: bool = False) -> Any:

@@ -13,8 +13,8 @@ from twogate.core.arrays import Array, common_dtype, numbers
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError, InputError
 from twogate.formats import reading
+from twogate.formats.checks import TOLERANCE
 from twogate.formats.identify.search import Trial, search
-from twogate.formats.verification import TOLERANCE
 
 _MOST_ARRAYS = 16  # an LSTM with a matrix and a bias for each gate and side
 _SHOWN = 10

@@ -1,12 +1,14 @@
 """Loading and saving."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from numpy.typing import ArrayLike
 
 from twogate._files import StrPath, check_writable, write_bytes
+from twogate.api import origins
 from twogate.api.description import Description, description_of
 from twogate.api.whole import Constants, Shapes, States, whole
 from twogate.core.chain import Chain
@@ -14,11 +16,12 @@ from twogate.core.recurrent import Recurrent
 from twogate.data.reading import with_reading
 from twogate.errors import ConversionError, FileError, InputError
 from twogate.formats import reading, rewrites, targets
+from twogate.formats.checks import Check, SourceCheck
 from twogate.formats.contents import Contents, Settings, printable, say
 from twogate.formats.report import Report, Saved
 from twogate.formats.rewrites import Network
 from twogate.formats.safetensors import model_file
-from twogate.formats.verification import Check, verify
+from twogate.formats.verification import verify
 from twogate.graph.model import Graph
 from twogate.tasks import restore
 from twogate.tasks.base import ChainModel, TaskModel
@@ -42,11 +45,13 @@ def read_layers(
     file does not record `reset_after`, `activation`, `gate_activation`, `gate_slope` or
     `reverse`, pass it; what is assumed instead is logged as a warning.
     """
-    contents = read_contents(path, names, settings)
+    file, contents = origins.File.at(path, names, settings), read_contents(path, names, settings)
     check_layers(path, contents)
     if contents.refused:
         raise _refusal(path, contents, next(iter(contents.refused)))
     say(path, _notes(contents, list(contents.layers), alone=True))
+    for name, found in contents.layers.items():
+        file.gave(found.layer, contents, name)
     return {name: found.layer for name, found in contents.layers.items()}
 
 
@@ -67,7 +72,10 @@ def load(
     found; either makes the model a graph. With `layer`, load only the recurrent layer of that name.
     The other options are those of `read_layers`. Nothing in the file is run as code.
     """
-    return loaded(path, read_contents(path, names, settings), layer, shapes, constants, states)
+    file, contents = origins.File.at(path, names, settings), read_contents(path, names, settings)
+    model = loaded(path, contents, layer, shapes, constants, states)
+    file.gave(model, contents, layer)
+    return model
 
 
 def loaded(
@@ -125,8 +133,8 @@ def save(
     That is .safetensors (twogate's own), .onnx, .keras, .pt, .json or .aidax (RTNeural), .nam
     or .c. What the format cannot hold exactly raises ConversionError.
 
-    With `check`, the default for C alone, the
-    result is run in its own runtime and is written only if it agrees. `float32` allows float64
+    With `check`, the default for C alone, the result is run in its own runtime, as is the source
+    that the model was read from, and is written only if they agree. `float32` allows float64
     weights to be rounded for ONNX, Keras and C, which compute in that type.
 
     For ONNX, `stateful` adds the states as inputs and outputs, and `lengths` adds an input of that
@@ -137,12 +145,28 @@ def save(
     for_c: dict[str, Any] = {"int8": int8, "sample": sample, "settle": settle, "data": data}
     for_c["shapes"] = shapes
     target = _checked_target(path, stateful, lengths, for_c)
+    checks = target == "C" if check is None else check
+    origin = origins.check_source(model) if checks else SourceCheck()
+    report: Any = _write(model, path, target, check, float32, stateful, lengths, for_c)
+    return cast(Report, replace(report, origin=origin))
+
+
+def _write(
+    model: Model,
+    path: StrPath,
+    target: str,
+    check: bool | None,
+    float32: bool,
+    stateful: bool,
+    lengths: bool,
+    for_c: dict[str, Any],
+) -> Report:
     if isinstance(model, Graph):
-        if stateful or lengths:
+        if lengths or (stateful and not model._source.stateful):
             raise InputError(
                 "A graph keeps the inputs that it has. Leave out stateful and lengths."
             )
-        return _save_graph(model, path, target, check, float32, for_c)
+        return _save_graph(model, path, target, check, float32, stateful, for_c)
     if target == "twogate" and isinstance(model, TaskModel) and not isinstance(model, ChainModel):
         model_file.write(model._to_stored(), path)
         unchecked = Check(None, reason="this format holds its arrays bit for bit")
@@ -151,7 +175,7 @@ def save(
     if target == "C":
         from twogate.api.device import export_c
 
-        if not (float32 or int8 or isinstance(model, TaskModel)):
+        if not (float32 or for_c["int8"] or isinstance(model, TaskModel)):
             with targets.refusal(network, target):
                 rewrites.check_float32(rewrites.as_chain(network).stages, target)
         return export_c(model, path, check=check is not False, **for_c)
@@ -187,10 +211,12 @@ def _save_graph(
     target: str,
     check: bool | None,
     float32: bool,
+    stateful: bool,
     for_c: dict[str, Any],
 ) -> Report:
     from twogate.formats import graph_files
 
+    graph = graph_files.with_state_ports(graph) if stateful else graph
     if target == "C":
         from twogate.api.device import export_c
 
@@ -203,6 +229,7 @@ def _save_graph(
         check_writable(path)
         result = graph_files.verify(graph, content, target)
     write_bytes(path, content)
+    say(path, [targets.STATELESS] * bool(graph._source.stateful and target == "ONNX"))
     return Saved(str(path), target, repr(graph), result, [])
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 import numpy as np
 
 from twogate._files import StrPath
+from twogate.api import origins
 from twogate.api import rounding_cost as cost
 from twogate.api.compile import compile
 from twogate.api.quantize_report import QuantizeReport, large_loss, outcome
@@ -97,6 +98,7 @@ def quantized(
     small = _narrowed(model, precision)
     if small is model:
         return small, QuantizeReport(precision, notes=[f"it is {precision} already"])
+    origins.quantized_from(small, model)
     left = _left_wide(small) if isinstance(small, Graph) else []
     try:
         comparison = _Comparison(model, sample, data)

@@ -1,6 +1,7 @@
 """The whole model in a file that has been read: a chain where it is one, and else a graph."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,7 @@ def with_steps(model: model_file.Stored, shapes: Mapping[str, Any], contents: Co
     """A chain with the length that its input's shape gives, in the layout of its file."""
     if not isinstance(model, Chain | Recurrent):
         raise InputError("A trained task has no shapes to choose as it loads. Give them to save.")
-    chain = Chain([rewrites.as_chain(model)])
+    chain = copy(rewrites.as_chain(model))
     if not contents.inputs and len(shapes) > 1:
         raise InputError(f"This model has one input, got the shapes of {', '.join(shapes)}.")
     name = next(iter(contents.inputs or shapes))

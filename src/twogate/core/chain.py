@@ -1,7 +1,7 @@
 """A whole network, described once as a list of stages."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,13 @@ from twogate.core.time_stages import Flatten, Last, Recurrence
 from twogate.errors import InputError
 
 
+class Stateful(NamedTuple):
+    """What a source such as Keras carries from one call to the next."""
+
+    batch: int
+    layers: tuple[int, ...]  # places in the chain's `layers`
+
+
 class Chain:
     """A model that runs its stages in order: twogate layers and chains, or PyTorch modules.
 
@@ -34,6 +41,7 @@ class Chain:
     _adapt: Callable[[object], list[Stage]]  # turns a foreign module into stages
     _steps: int | None = None  # the sequence length that its file records, or that `shapes` gave
     _metadata: Mapping[str, Any] = {}  # what an amplifier's file says beside its network
+    _stateful: Stateful | None = None  # as its file records; a call here always starts from zero
 
     def __init__(
         self, stages: Iterable[object], skip: bool = False, last_step: bool = False

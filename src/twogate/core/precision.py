@@ -84,6 +84,6 @@ def _with_stages(chain: Chain, change: Callable[[Stage], Stage]) -> Chain:
         )
 
     result = Chain(changed(chain.stages))
-    result._steps = chain._steps
+    result._steps, result._stateful = chain._steps, chain._stateful
     result._metadata = chain._metadata
     return result

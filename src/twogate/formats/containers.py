@@ -28,6 +28,7 @@ from twogate.formats.torch_modules import array_of
 
 Key = tuple[str, ...]  # the way through nested dictionaries
 
+_UNQUANTISED = "use the model as it was before it was quantised"
 _MOST_ENTRIES = 1_000_000  # a pickle can refer to one dictionary many times over
 _SAFETENSORS_FLOATS = {
     "F64": "float64",
@@ -43,6 +44,7 @@ _SAFETENSORS_FLOATS = {
 class Container:
     arrays: dict[Key, Callable[[], Array]] = field(default_factory=dict)
     description: str | None = None  # the JSON that twogate stores beside a state dict
+    of_a_module: bool = True  # as a state dict is; npz and JSON often hold other data as well
 
 
 def real_weights(array: Array, name: str) -> Array:
@@ -50,8 +52,7 @@ def real_weights(array: Array, name: str) -> Array:
     if array.dtype.kind == "f" or "float" in array.dtype.name:
         return array.astype(np.float64 if array.dtype.itemsize > 4 else np.float32, copy=False)
     raise ConversionError(
-        f"{name} has type {array.dtype}, and weights must be floats; "
-        "use the model as it was before it was quantised"
+        f"{name} has type {array.dtype}, and weights must be floats; {_UNQUANTISED}"
     )
 
 
@@ -88,7 +89,8 @@ def from_json(tree: object) -> Container:
     def is_array(value: object) -> bool:
         return isinstance(value, list) and not (value and isinstance(value[0], dict | str))
 
-    return Container({key: partial(json_array, value) for key, value in _leaves(tree, is_array)})
+    leaves = _leaves(tree, is_array)
+    return Container({key: partial(json_array, value) for key, value in leaves}, of_a_module=False)
 
 
 def from_npz(path: Path) -> Container:
@@ -105,7 +107,8 @@ def from_npz(path: Path) -> Container:
 
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith(".npy")]
-    return Container({(name.removesuffix(".npy"),): partial(read, name) for name in names})
+    keys = {(name.removesuffix(".npy"),): name for name in names}
+    return Container({key: partial(read, name) for key, name in keys.items()}, of_a_module=False)
 
 
 def from_safetensors(path: Path) -> Container:
@@ -131,6 +134,8 @@ def from_torch_file(path: Path) -> Container:
     def decode(key: Key, tensor: Any) -> Array:
         # With a stride of 0, a tensor can be far larger than its storage.
         budget.spend(".".join(key), tensor.shape, max(4, tensor.element_size()))
+        if tensor.is_quantized:
+            raise ConversionError(f"{'.'.join(key)} is quantised; {_UNQUANTISED}")
         array: Array = array_of(tensor) if tensor.is_floating_point() else tensor.numpy()
         return array
 
@@ -183,6 +188,11 @@ def _weights_only(torch: Any, path: Path) -> object:
     except pickle.UnpicklingError as error:
         if not (named := re.search(r"GLOBAL (\S+)", str(error))):
             raise ValueError("PyTorch's weights-only loader cannot parse it") from error
+        if named[1] == "torch.ScriptObject":  # the packed weights of quantize_dynamic
+            raise FileError(
+                f"{path} holds quantised layers, whose weights PyTorch has packed; {_UNQUANTISED}. "
+                "twogate convert --quantize int8 makes it small again."
+            ) from error
         raise FileError(
             f"{path} holds a Python object, {named[1]}, and loading that could run code. If you "
             "trust the file, load it yourself and use torch.save(model.state_dict(), ...)."

@@ -1,10 +1,10 @@
 """What every reader returns, and what its caller may say about a file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from twogate.core.cell import Cell
+from twogate.core.cell import ACTIVATIONS, GATE_ACTIVATIONS, Cell
 from twogate.core.notes import LOGGER as LOGGER
 from twogate.core.notes import printable as printable
 from twogate.core.notes import say as say
@@ -12,6 +12,11 @@ from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError, FileError
 from twogate.formats.safetensors.model_file import Stored
 from twogate.graph.source import Source
+
+if TYPE_CHECKING:
+    from twogate.formats.originals import Original
+
+STATEFUL_ADVICE = "use stream() to carry state between calls, and --stateful to write it as ONNX"
 
 
 class Settings(TypedDict, total=False):
@@ -31,8 +36,13 @@ class Found:
     layer: Recurrent
     convention: str  # whose layout the file uses
     parameters: int  # the numbers that the file stores for it
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # one on a guess begins with "assumed"
     notes_alone: tuple[str, ...] = ()  # on using it without the rest of the model
+    original: "Callable[[], Original] | None" = None  # starts it in the source's own runtime
+
+    @property
+    def unsettled(self) -> bool:
+        return any(note.startswith("assumed") for note in self.notes)
 
 
 @dataclass
@@ -47,6 +57,8 @@ class Contents:
     chosen: dict[str, Any] = field(default_factory=dict)  # a saved graph's own options
     inputs: list[str] = field(default_factory=list)  # if it names them: the chain's, then others
     time_major: bool = False  # whether the file's own input has time before the batch
+    ours: bool = False  # whether twogate wrote it, and so is its runtime
+    original: "Callable[[Any], Original] | None" = None  # as a layer's, given the loaded model
 
     def add(self, name: str, read: Callable[[], Found]) -> str:
         """Record a layer, or the reason for refusing it, under a name that is not yet taken."""
@@ -109,5 +121,20 @@ def settle(
     if not guesses:
         return cell, ()
     listed = ", ".join(f"{name}={value!r}" for name, value in guesses.items())
-    advice = "correct any that is wrong with the keyword or option of its name"
+    others = ", ".join(_other_choices(name, value) for name, value in guesses.items())
+    advice = f"the other choices are {others} (in Python, keywords of the names above)"
     return cell, (f"assumed {listed}, which the file does not record; {advice}",)
+
+
+def _other_choices(name: str, value: Any) -> str:
+    if name == "reset_after":
+        return "--reset-before" if value else "--reset-after"
+    if name == "reverse":
+        return "--forward" if value else "--reverse"
+    choices: dict[str, Sequence[object]] = {
+        "activation": ACTIVATIONS,
+        "gate_activation": GATE_ACTIVATIONS,
+        "gate_slope": (0.2, 0.1667),  # of Keras 2, and of the others
+    }
+    others = " or ".join(str(choice) for choice in choices[name] if choice != value)
+    return f"--{name.replace('_', '-')} {others}"

@@ -1,8 +1,10 @@
 """Live Flax modules, of linen and of nnx, both ways."""
 
 import importlib
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,13 +20,16 @@ from twogate.core.time_stages import Flip, Last, Recurrence
 from twogate.core.weights import Weights
 from twogate.errors import ConversionError, InputError
 from twogate.formats import rewrites
+from twogate.formats.checks import Check
 from twogate.formats.containers import real_weights
 from twogate.formats.gates import OUR_ORDER, both_biases
+from twogate.formats.originals import Original, compare, runtime_name
 
 Tree = Mapping[str, Any]
 
 _KINDS = {"GRUCell": "gru", "LSTMCell": "lstm", "OptimizedLSTMCell": "lstm", "SimpleCell": "rnn"}
 _CLASSES = {"gru": "GRUCell", "lstm": "OptimizedLSTMCell", "rnn": "SimpleCell"}
+_TRIAL = 2, 3  # the batch and time that a module is run on
 _PROBE = np.array([0, 0.01, 0.3, 1, 2.2, 2.8, 4, 7, 30, 1e4], np.float32)
 _PROBE = np.stack([-_PROBE, _PROBE])[None]  # with every axis, so that moving one shows
 
@@ -54,7 +59,7 @@ def _flax_class(module: object) -> str | None:
     for base in type(module).__mro__:
         if base.__module__.startswith("flax."):
             return base.__name__
-        if "__call__" in vars(base):
+        if vars(base).keys() & {"__call__", "initialize_carry"}:
             break
     return None
 
@@ -72,65 +77,139 @@ def _identified(function: Callable[[Any], Any]) -> Activation | None:
     raise ConversionError(f"twogate has no activation that computes {function!r}")
 
 
-def read(module: Any, variables: Tree | None) -> rewrites.Network:
+def read(module: Any, variables: Tree | None) -> tuple[rewrites.Network, list[str], Check]:
+    """The network, notes on it, and how it compared with the module."""
     nnx, linen = (require(f"flax.{api}", "Reading a Flax model") for api in ("nnx", "linen"))
-    if isinstance(module, nnx.Module):
-        params = nnx.to_pure_dict(nnx.state(module, nnx.Param))
-    elif isinstance(module, linen.Module) and (variables is not None or module.scope):
-        variables = module.variables if variables is None else variables
-        params = variables.get("params", variables)
-    else:
+    if isinstance(module, linen.Module) and (variables is not None or module.scope):
+        given = module.variables if variables is None else variables
+        variables = linen.meta.unbox(given if "params" in given else {"params": given})
+        module = module.bind(variables)  # so that each part finds its own, shared or not
+    elif not isinstance(module, nnx.Module):
         raise InputError(
             "Expected an nnx module, or a linen module and its variables, "
             f"got {type(module).__name__} {'alone' if variables is None else 'and variables'}."
         )
+    reader = _Reader()
     try:
-        return rewrites.as_layer(Chain(_stages(module, params)))
+        chain = Chain(reader.stages(module))
     except KeyError as error:
         raise InputError(
             f"The variables lack {error}. Pass those that this module's init returned."
         ) from error
+    excuse = "Flax computes it in 16 bits or fewer" * reader.narrow
+    check = compare(chain, partial(_original, module, chain, excuse))
+    notes = [f"{excuse}, and twogate in float32, so they differ by its rounding"] * reader.narrow
+    if getattr(module, "time_major", False):
+        notes.append("it is time major, and the result takes and gives (batch, time, features)")
+    return rewrites.as_layer(chain), notes, check
 
 
-def _dense(params: Tree) -> tuple[Array, Array]:
-    weight = real_weights(np.asarray(params["kernel"]), "kernel").T
-    bias = params.get("bias")
-    bias = np.zeros(len(weight), weight.dtype) if bias is None else np.asarray(bias)
-    return weight, real_weights(bias, "bias")
+def _original(module: Any, chain: Chain, excuse: str) -> Original:
+    jax, flax, nnx, linen = map(importlib.import_module, ("jax", "flax", "flax.nnx", "flax.linen"))
+    if is_nnx := isinstance(module, nnx.Module):
+        module = nnx.clone(module)  # a call draws from its random streams
+        module.eval()
+
+    def without_dropout(method: Any, arguments: Any, keywords: Any, context: Any) -> Any:
+        drops = isinstance(context.module, linen.Dropout) and context.method_name == "__call__"
+        return arguments[0] if drops else method(*arguments, **keywords)
+
+    def call(*arguments: Any) -> Any:
+        return module(*arguments) if is_nnx else module.clone().apply(module.variables, *arguments)
+
+    def sequence(x: Any) -> Any:
+        if _flax_class(module) not in _KINDS:
+            order = int(getattr(module, "time_major", False))
+            y = call(x.swapaxes(0, order))
+            return (y[-1] if isinstance(y, tuple) else y).swapaxes(0, order)
+        start = (x[:, 0].shape, nnx.Rngs(0)) if is_nnx else (jax.random.key(0), x[:, 0].shape)
+        carry, outputs = module.initialize_carry(*start), []
+        for step in x.swapaxes(0, 1):
+            carry, y = call(carry, step)
+            outputs.append(y)
+        return np.stack(outputs, axis=1)
+
+    def run(inputs: list[Array]) -> list[Array]:
+        x = inputs[0] if chain.takes_tokens else inputs[0].astype(chain.dtype)
+        with linen.intercept_methods(without_dropout), jax.default_matmul_precision("highest"):
+            return [np.asarray(sequence(jax.numpy.asarray(x)), chain.dtype)]
+
+    return Original(runtime_name(flax), run, *_TRIAL, excuse=excuse)
 
 
-def _stages(module: Any, params: Tree) -> list[Stage]:
-    kind = _flax_class(module)
-    if kind in _KINDS:
-        return [Recurrence(_cell(module, params))]
-    if kind == "RNN":
-        layer = Recurrence(_cell(module.cell, params["cell"], module.reverse))
-        return [layer, Flip()] if module.reverse and not module.keep_order else [layer]
-    if kind == "Bidirectional":
-        return [Recurrence(_bidirectional(module, params))]
-    if kind == "Sequential":
-        stages = []
-        for index, child in enumerate(module.layers):
-            own = params.get("layers", {}).get(index) or params.get(f"layers_{index}", {})
-            stages += _stages(child, own)
-        return stages
-    if kind in ("Dense", "Linear"):
-        return [Dense(*_dense(params))]
-    if kind == "Embed":
-        return [Embedding(real_weights(np.asarray(params["embedding"]), "embedding"))]
-    if kind == "Dropout":
-        return []
-    if isinstance(module, _Step):
-        return [module.stage]
-    if getattr(module, "__module__", "").startswith(("jax.", "flax.")) and kind is None:
-        return list(filter(None, [_identified(module)]))
-    raise ConversionError(
-        f"a chain has no stage for {getattr(module, '__name__', type(module).__name__)}; "
-        "pass its cells or RNNs one at a time, each with its own parameters"
-    )
+def _arrays(module: Any, *names: str) -> list[Array | None]:
+    """A module's own, of nnx or of bound linen, where a name may be a path such as "hn/bias"."""
+    arrays = []
+    for name in names:
+        *parts, last = name.split("/")
+        if hasattr(module, "scope"):
+            own = reduce(operator.getitem, parts, module.variables.get("params", {}))
+            value = own.get(last) if last == "bias" else own[last]
+        else:
+            value = getattr(reduce(_linear, parts, module), last)
+            value = value if value is None else value[...]
+        arrays.append(value if value is None else real_weights(np.asarray(value), name))
+    return arrays
 
 
-def _cell(module: Any, params: Tree, reverse: bool = False) -> Recurrent:
+def _linear(cell: Any, name: str) -> Any:
+    """One of an nnx cell's own layers, which users may replace."""
+    layer = getattr(cell, name)
+    if _flax_class(layer) != "Linear":
+        raise ConversionError(f"the {name} of its cell is a {type(layer).__name__}, not a Linear")
+    return layer
+
+
+def _dense(module: Any, part: str = "") -> tuple[Array, Array]:
+    kernel, bias = _arrays(module, f"{part}kernel", f"{part}bias")
+    assert kernel is not None
+    return kernel.T, np.zeros(kernel.shape[-1], kernel.dtype) if bias is None else bias
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.narrow = False  # whether Flax computes any part in under 32 bits
+
+    def stages(self, module: Any) -> list[Stage]:
+        kind = _flax_class(module)
+        rnns = [module.forward_rnn, module.backward_rnn] if kind == "Bidirectional" else [module]
+        for part in (getattr(rnn, "cell", rnn) for rnn in rnns):
+            dtypes = (getattr(part, name, None) for name in ("dtype", "param_dtype"))
+            self.narrow |= any(np.dtype(dtype).itemsize < 4 for dtype in dtypes if dtype)
+        if kind in _KINDS:
+            return [Recurrence(_cell(module))]
+        if kind == "RNN":
+            layer = Recurrence(_cell(module.cell, module.reverse))
+            return [layer, Flip()] if module.reverse and not module.keep_order else [layer]
+        if kind == "Bidirectional":
+            return [Recurrence(_bidirectional(module))]
+        if kind == "Sequential":
+            for index, child in enumerate(module.layers):
+                last = index == len(module.layers) - 1
+                for option in ("time_major", "return_carry")[: 2 - last]:
+                    if getattr(child, option, False):
+                        raise ConversionError(
+                            f"layer {index} of its Sequential has {option}=True; "
+                            "pass its RNNs one at a time"
+                        )
+            return [stage for child in module.layers for stage in self.stages(child)]
+        if kind in ("Dense", "Linear"):
+            return [Dense(*_dense(module))]
+        if kind == "Embed":
+            return [Embedding(table) for table in _arrays(module, "embedding") if table is not None]
+        if kind == "Dropout":
+            return []
+        if isinstance(module, _Step):
+            return [module.stage]
+        if getattr(module, "__module__", "").startswith(("jax.", "flax.")) and kind is None:
+            return list(filter(None, [_identified(module)]))
+        raise ConversionError(
+            f"a chain has no stage for {getattr(module, '__name__', type(module).__name__)}; "
+            "pass its cells or RNNs one at a time, each with its own parameters"
+        )
+
+
+def _cell(module: Any, reverse: bool = False) -> Recurrent:
     kind = _KINDS.get(_flax_class(module) or "")
     if kind is None:
         raise ConversionError(
@@ -147,10 +226,11 @@ def _cell(module: Any, params: Tree, reverse: bool = False) -> Recurrent:
         raise ConversionError("its carry_init is not zero; pass a cell without one, and give h0")
 
     def side(letter: str) -> list[Array]:
-        if f"dense_{letter}" in params or kind == "rnn":
-            return list(_dense(params.get(f"dense_{letter}") or params[letter]))
-        gates = [params.get(f"{letter}{g}_") or params[letter + g] for g in OUR_ORDER[kind]]
-        return [np.concatenate(arrays) for arrays in zip(*map(_dense, gates), strict=True)]
+        if hasattr(module, f"dense_{letter}"):
+            return list(_dense(module, f"dense_{letter}/"))
+        names = [letter + gate for gate in ([""] if kind == "rnn" else OUR_ORDER[kind])]
+        gates = [_dense(module, f"{name}{'_' * hasattr(module, f'{name}_')}/") for name in names]
+        return [np.concatenate(arrays) for arrays in zip(*gates, strict=True)]
 
     (w_ih, b_ih), (w_hh, b_hh) = side("i"), side("h")
     if getattr(module, "residual", False):
@@ -159,11 +239,11 @@ def _cell(module: Any, params: Tree, reverse: bool = False) -> Recurrent:
     return build_layer(cell, [[Weights(w_ih, w_hh, b_ih, b_hh)]])
 
 
-def _bidirectional(module: Any, params: Tree) -> Recurrent:
-    forward, backward = (
-        _cell(getattr(module, name).cell, params.get(name, params["forward_rnn"])["cell"])
-        for name in ("forward_rnn", "backward_rnn")
-    )
+def _bidirectional(module: Any) -> Recurrent:
+    rnns = module.forward_rnn, module.backward_rnn
+    if others := [type(rnn).__name__ for rnn in rnns if _flax_class(rnn) != "RNN"]:
+        raise ConversionError(f"one of its directions is a {others[0]}, not Flax's own RNN")
+    forward, backward = (_cell(rnn.cell) for rnn in rnns)
     if (cell_of(forward), forward.hidden_size) != (cell_of(backward), backward.hidden_size):
         raise ConversionError("its two directions differ; pass each RNN by itself")
     if not np.array_equal(module.merge_fn(_PROBE, _PROBE + 1), np.dstack([_PROBE, _PROBE + 1])):

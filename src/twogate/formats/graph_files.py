@@ -1,30 +1,24 @@
 """Writing a graph in our own format or as ONNX, and running the result against the interpreter."""
 
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from twogate._extras import require
-from twogate.core.arrays import Array
 from twogate.errors import ConversionError, MissingExtraError
 from twogate.formats import reading
+from twogate.formats.checks import Check, GraphRun, graph_trial
 from twogate.formats.contents import cause_of
+from twogate.formats.onnx.constants import attributes
 from twogate.formats.onnx.narrow import NarrowSource, widened
+from twogate.formats.onnx.source import STATEFUL, OnnxSource
 from twogate.formats.safetensors import graphs
-from twogate.formats.verification import Check, compared, onnx_session
+from twogate.formats.verification import compared, onnx_session
 from twogate.graph.model import Graph
 from twogate.graph.primitives import Loop
-from twogate.graph.program import Program
 from twogate.graph.tensor import compact
-
-_STEPS = 8  # of a graph with states
-
-_Run = Callable[[dict[str, Array]], list[Array]]
 
 
 def to_bytes(graph: Graph, target: str) -> bytes:
@@ -60,6 +54,34 @@ def to_bytes(graph: Graph, target: str) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def with_state_ports(graph: Graph) -> Graph:
+    """The graph with an input and an output for each state of its stateful layers."""
+    model, left, states = graphs.model_of(graph), set(graph._source.stateful), graph.states
+    if graph._source.precision:
+        raise ConversionError("A quantized graph takes no --stateful. Convert the original.")
+    size = model.graph.input[0].type.tensor_type.shape.dim[0]
+    for node in [node for node in model.graph.node if node.name in left]:
+        left.remove(node.name)
+        settings = attributes(node)
+        directions = 1 + (settings.get("direction") == b"bidirectional")
+        shape = directions, size.dim_value or size.dim_param, settings["hidden_size"]
+        node.input.extend([""] * (5 - len(node.input)))
+        for letter, final in zip("hc", node.output[1:], strict=False):
+            start, end = f"{node.name}_{letter}0", f"{node.name}_{letter}n"
+            node.input.append(start)
+            model.graph.node.append(helper.make_node("Identity", [final], [end]))
+            model.graph.input.append(helper.make_tensor_value_info(start, TensorProto.FLOAT, shape))
+            model.graph.output.append(helper.make_tensor_value_info(end, TensorProto.FLOAT, shape))
+            states[start] = end
+    if left:
+        raise ConversionError(
+            f"Cannot give the state of {min(left)} an input in ONNX, as that layer is masked. "
+            "These carry it: twogate (.safetensors), C (.c)."
+        )
+    del model.metadata_props[[entry.key for entry in model.metadata_props].index(STATEFUL)]
+    return Graph(OnnxSource(model), graph._shapes, graph._constants, states)
+
+
 def verify(graph: Graph, content: bytes, target: str) -> Check:
     """Raise ConversionError unless the file agrees with `graph`, or cannot be run here."""
     if not graph._programs:
@@ -84,7 +106,7 @@ def verify(graph: Graph, content: bytes, target: str) -> Check:
         ) from error
 
 
-def _reloaded(content: bytes) -> _Run:
+def _reloaded(content: bytes) -> GraphRun:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "model").write_bytes(content)
         contents = reading.read(path)
@@ -92,36 +114,9 @@ def _reloaded(content: bytes) -> _Run:
         return Graph(contents.source(), **contents.chosen)._run
 
 
-def _compared(graph: Graph, name: str, run: _Run) -> Check:
-    program = graph._programs[0]
-    for shapes in () if graph.states or graph._failure else islice(graph._free.trials(), 1):
-        with suppress(ConversionError):  # one step from zero would leave recurrent weights unused
-            program = graph._tracer.program(shapes, graph._trial_value)
-    for signed in (True, False):  # a logarithm or a root needs the latter
-        pairs = list(_pairs(graph, program, run, signed))
-        if all(np.isfinite(expected).all() for expected, _ in pairs):
-            break
-    return Check(name, compared(name, pairs), _STEPS if graph.states else None)
-
-
-def _pairs(
-    graph: Graph, program: Program, run: _Run, signed: bool
-) -> Iterator[tuple[Array, Array]]:
-    generator, inputs = np.random.default_rng(0), program.inputs
-    state = {name: np.zeros(inputs[name].shape, inputs[name].dtype) for name in graph.states}
-    for _ in range(_STEPS if graph.states else 1):
-        # Small, as audio is. One is a token, a length and a flag that nearly every model takes.
-        noise = {
-            name: generator.uniform(-0.25 * signed, 0.25, x.shape) if x.dtype.kind == "f" else 1
-            for name, x in inputs.items()
-        }
-        noise |= dict.fromkeys(graph._tracer.switches, graph._trial_value)
-        feed = {name: np.full(x.shape, noise[name], x.dtype) for name, x in inputs.items()} | state
-        ours = dict(zip(graph._source.outputs, graph._run(feed), strict=True))
-        state = {x: ours[y].reshape(inputs[x].shape) for x, y in graph.states.items()}
-        for pair in zip(ours.values(), run(feed), strict=True):
-            if pair[0].size:
-                yield pair[0].reshape(-1, 1), np.reshape(pair[1], (-1, 1))
+def _compared(graph: Graph, name: str, run: GraphRun) -> Check:
+    pairs, steps = graph_trial(graph, run)
+    return Check(name, compared(name, pairs), steps)
 
 
 def check_float32(graph: Graph) -> None:

@@ -19,6 +19,7 @@ from twogate.formats import containers, nam, rtneural, state_dicts
 from twogate.formats.containers import Container
 from twogate.formats.contents import Contents, Settings, cause_of
 from twogate.formats.safetensors import model_file
+from twogate.formats.shards import shards_of
 
 _CONTAINERS: dict[str, Callable[[Path], Container]] = {
     "PyTorch": containers.from_torch_file,
@@ -36,10 +37,13 @@ def read(
     path = Path(path)
     given = _checked(settings or {})
     name = format_of(path)
+    with damage_reported(path, name):
+        paths = shards_of(path) if name in (*_CONTAINERS, "Keras HDF5") else [path]
+    name = format_of(paths[0]) if paths[0] != path else name
     if names and name not in _CONTAINERS:
         raise InputError(f"A name map is for files of named arrays, and {path} is {name}.")
     with damage_reported(path, name):
-        contents = _read(path, name, names or {}, given)
+        contents = _read(paths, name, names or {}, given)
     contents.format = contents.format or name
     cells = [cell_of(found.layer) for found in contents.layers.values()]
     for setting, value in given.items():
@@ -162,19 +166,26 @@ def _of_ours(path: Path, description: model_file.Json, tensors: model_file.Tenso
     return state_dicts.of_stored(model_file.restore(description, tensors), "PyTorch")
 
 
-def _read(path: Path, name: str, names: Mapping[str, str], given: Mapping[str, Any]) -> Contents:
+def _read(
+    paths: list[Path], name: str, names: Mapping[str, str], given: Mapping[str, Any]
+) -> Contents:
+    """`paths` are one file, or the shards of one."""
+    path = paths[0]
     if name == "twogate":
         return model_file.read_with(path, partial(_of_ours, path))
     if name.startswith("Keras"):
         from twogate.formats.keras import reader as keras_reader
 
-        return keras_reader.read(path, given)
+        return keras_reader.read(paths, given)
     if name == "ONNX":
         from twogate.formats.onnx import reader as onnx_reader
 
         return onnx_reader.read(path)
     if name != "JSON":
-        return state_dicts.read(_CONTAINERS[name](path), names, given)
+        container, *others = map(_CONTAINERS[name], paths)
+        for other in others:
+            container.arrays |= other.arrays
+        return state_dicts.read(container, names, given)
     tree = containers.parse_json(path)
     if "in_shape" in tree and "layers" in tree:
         contents = rtneural.read(tree)

@@ -1,9 +1,9 @@
 """What saving a model reports."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
-from twogate.formats.verification import Check
+from twogate.formats.checks import Check, SourceCheck
 
 
 class Report(Protocol):
@@ -23,20 +23,23 @@ class Saved:
     model: str
     check: Check
     usage: list[str]
+    origin: SourceCheck = field(default_factory=SourceCheck)
 
     def lines(self) -> list[str]:
-        check = self.check
+        check, origin = self.check, self.origin
         if check.runtime:
-            verdict = f"Checked in {check.runtime}: largest difference {check.difference:.2g}"
-            verdict += f", on up to {check.steps} steps" if check.steps else ""
+            verb = "Compared" if origin.unsettled else "Checked"
+            verdict = f"{verb} in {check.runtime} against {origin.name}: {check.figures()}"
         else:
             verdict = f"The file is UNCHECKED: {check.reason}."
-        return [f"Wrote {self.file} ({self.format}): {self.model}", verdict, *self.usage]
+        wrote = f"Wrote {self.file} ({self.format}): {self.model}"
+        return [wrote, verdict, *origin.lines(bool(check.runtime)), *self.usage]
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)
         check: dict[str, Any] = fields.pop("check")
-        return fields | {"checked": self.check.runtime is not None} | check
+        del fields["origin"]
+        return fields | self.origin.to_json(bool(self.check.runtime)) | check
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ from twogate.formats.containers import Container, Key, real_weights
 from twogate.formats.contents import Contents, Found, settle
 from twogate.formats.gates import kind_of
 from twogate.formats.safetensors import model_file
+from twogate.formats.torch_modules import arguments_of
+from twogate.formats.torch_originals import of_state_dict
 
 Arrays = dict[str, Callable[[], Array]]
 
@@ -32,6 +34,14 @@ _HALVES = zip(*(name.split("_", 1) for name in PARAMETERS), strict=True)
 _DESCRIBED_NAME = re.compile(_PATTERN.format(*map("|".join, _HALVES)))
 _ROLES = {"w": "weight", "b": "bias"}
 _TRAINING_STATE = re.compile("optim|sched|scaler|rng|random|loss|epoch|step|iter|callback|loops")
+# By their names, arrays that act before or after a cell, and ones that are likely to act inside it.
+_AROUND_A_CELL = re.compile(
+    r"(?i)_?([hc]_?0|\w*init\w*|hidden|fc|lin(ear)?|dense|head|out(put)?(_layer)?|classifier"
+    r"|readout|(en|de)coder|\w*emb(ed\w*)?)_?\d*([./](?!.*lora)|$|_[wb]$)"
+)
+_WITHIN_A_CELL = re.compile(
+    r"(?i)(^|[._/])(ih|hh|i2h|h2h|ln\d*|(layer_?)?norm\d*|lora|peep\w*|(weight|w)_c[ifo])([._/]|$)"
+)
 
 
 class NameMapError(InputError):
@@ -50,7 +60,9 @@ def read(container: Container, names: Mapping[str, str], given: Mapping[str, Any
     contents = Contents()
     others = [name for name in arrays if name not in matched and DESCRIPTION_KEY not in name]
     for prefix, matches in groups.items():
-        contents.add(prefix, partial(_layer, prefix, matches, arrays, others, given))
+        owned = _owned(prefix, matches[0], others, container.of_a_module)
+        owned += [name for name in matched if _is_raw_weight_of(prefix, name)]
+        contents.add(prefix, partial(_layer, prefix, matches, arrays, owned, given))
     if "" in contents.layers:  # a lone layer's own state dict
         found = contents.layers.pop("")
         contents.add(type(found.layer).__name__.lower(), lambda: found)
@@ -75,10 +87,32 @@ def read(container: Container, names: Mapping[str, str], given: Mapping[str, Any
                 f"a state dict does not say how {other} is connected to {first}; "
                 "twogate.Chain builds the model from its PyTorch modules"
             )
+        if name := re.sub(r"^((module|model|_orig_mod)(\.|$))+", "", next(iter(groups))):
+            contents.notes.append(
+                f"this is {name} alone: a state dict does not record what a module does around it"
+            )
         return next(iter(contents.layers.values())).layer
 
     contents.set_model(whole)
+    if contents.model is not None and (original := next(iter(contents.layers.values())).original):
+        contents.original = lambda _: original()
     return contents
+
+
+def _owned(prefix: str, match: re.Match[str], others: list[str], of_a_module: bool) -> list[str]:
+    """The other arrays of the module that holds a layer, by their names within it."""
+    separator = match[0][len(match["prefix"] or "") :][:1] if prefix else ""
+    start = re.sub(r"(\.base_layer)+$", "", prefix) + separator  # of the layer in a LoRA wrapper
+    names = [name.removeprefix(start) for name in others if name.startswith(start)]
+    if separator == "_" or not (prefix or of_a_module):  # nothing says what belongs together
+        return [name for name in names if _WITHIN_A_CELL.search(name)]
+    return [n for n in names if prefix or _WITHIN_A_CELL.search(n) or not _TRAINING_STATE.search(n)]
+
+
+def _is_raw_weight_of(prefix: str, name: str) -> bool:
+    """Weight dropout keeps the weight in its wrapper, and a dropped copy in the layer."""
+    wrapper, _, own = prefix.rpartition(".")
+    return own == "module" and name.endswith("_raw") and name.rpartition(".")[0] == wrapper
 
 
 def _match(name: str, arrays: Arrays) -> re.Match[str] | None:
@@ -90,7 +124,7 @@ def of_stored(stored: model_file.Stored, convention: str) -> Contents:
     """The contents of a file that twogate described."""
     layers = model_file.named_layers(stored).items()
     found = {name: Found(layer, convention, layer.parameter_count()) for name, layer in layers}
-    return Contents(found, model=stored)
+    return Contents(found, model=stored, ours=True)
 
 
 def _renamed(container: Container, names: Mapping[str, str]) -> dict[Key, Callable[[], Array]]:
@@ -132,7 +166,7 @@ def _layer(
     prefix: str,
     matches: list[re.Match[str]],
     arrays: Arrays,
-    others: list[str],
+    owned: list[str],
     given: Mapping[str, Any],
 ) -> Found:
     named = {}
@@ -152,7 +186,7 @@ def _layer(
     notes: tuple[str, ...] = ()
     if record := arrays.get(dotted + DESCRIPTION_KEY):
         cell = Cell.from_array(record())
-    elif f"{dotted}gain_ih_l0" in others or _lacks_a_state_matrix(named):
+    elif "gain_ih_l0" in owned or _lacks_a_state_matrix(named):
         raise ConversionError(
             f"it looks like one of twogate's own cells, without the {DESCRIPTION_KEY} that says "
             "which; save the module's state_dict(), or pass the module to twogate.from_torch"
@@ -167,13 +201,20 @@ def _layer(
         cell = replace(cell, reverse=False)
     if any(match["role"] in _ROLES for match in matches):
         notes += ("assumed PyTorch's layout from names such as w_ih; `twogate identify` checks it",)
-    if dotted and (beside := [name for name in others if name.startswith(dotted)]):
-        notes += (f"assumed PyTorch's own cell, although {beside[0]} is in the same module",)
+    if within := [name for name in owned if not _AROUND_A_CELL.match(name)]:
+        raise ConversionError(
+            f"its module also owns {', '.join(within[:3])}{' and more' * (len(within) > 3)}, so it "
+            "may not be torch.nn's own cell; pass the live module and an example to "
+            "twogate.from_torch, or if those play no part in the cell, save it without them"
+        )
+    if owned:
+        notes += (f"assumed PyTorch's own cell, although {owned[0]} is in the same module",)
     try:
         layer = build_layer(cell, named)
     except InputError as error:
         raise ValueError(f"{prefix}: {error}".removeprefix(": ")) from error
-    return Found(layer, "PyTorch", layer.parameter_count(), notes)
+    original = partial(of_state_dict, layer, named, arguments_of(layer))
+    return Found(layer, "PyTorch", layer.parameter_count(), notes, original=original)
 
 
 def _lacks_a_state_matrix(named: Mapping[str, Array]) -> bool:

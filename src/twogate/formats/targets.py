@@ -18,6 +18,10 @@ from twogate.formats.safetensors import model_file
 from twogate.formats.torch_modules import arguments_of
 
 _MOST_TRIED = 2**24  # weights that are written in another format, just to suggest it
+STATELESS = (
+    "the source is stateful, and this file starts each call from zero; --stateful (in Python, "
+    "stateful=True) writes ONNX with the states as inputs and outputs"
+)
 TARGETS = {
     ".safetensors": "twogate",
     ".onnx": "ONNX",
@@ -126,6 +130,8 @@ def notes_on(network: Network, target: str, stateful: bool = False) -> list[str]
         notes.append("x and y are float64, as the model scales its data in that type")
     if stateful and any(getattr(layer, "proj_size", 0) for layer in chain.layers):
         notes.append("h0 and hn are the state before its projection, so as wide as c0")
+    if chain._stateful and target in ("ONNX", "PyTorch") and not stateful:
+        notes.append(STATELESS)
     if stateful and rewrites.starts_learned(chain):
         notes.append("h0 and c0 are differences from the learned initial state: begin with zeros")
     if target == "NAM" and not rewrites.starts_learned(chain):

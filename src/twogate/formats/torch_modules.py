@@ -1,6 +1,8 @@
 """Live PyTorch modules, read as layers and stages, and torch.nn's own made from a layer."""
 
 import sys
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from twogate._extras import require
 from twogate.core.arrays import Array
 from twogate.core.cell import DESCRIPTION_KEY, Cell
+from twogate.core.chain import Chain
 from twogate.core.layers import build_layer
 from twogate.core.recurrent import Recurrent
 from twogate.core.specs import SPECS
@@ -15,6 +18,9 @@ from twogate.core.stages import Activation, Dense, Embedding, Stage
 from twogate.core.time_stages import Recurrence
 from twogate.core.weights import Sizes
 from twogate.errors import ConversionError, InputError
+from twogate.formats.checks import Check
+from twogate.formats.originals import compare
+from twogate.formats.torch_originals import evaluating, of_module
 
 # torch.nn's class for each function of an activation stage.
 ACTIVATION_MODULES = {
@@ -32,6 +38,7 @@ ACTIVATION_MODULES = {
 _FUNCTION_OF = {module: function for function, module in ACTIVATION_MODULES.items()}
 _IDLE_AT_INFERENCE = ("Identity", "Dropout", "Dropout1d", "Dropout2d", "AlphaDropout")
 _RECURRENT = [spec.name + end for spec in SPECS.values() for end in ("", "Cell")]
+_CALLS = ("forward", "__call__", "_call_impl", "_wrapped_call_impl")
 _WHOLE = "convert any module whole with an example input: twogate.from_torch(module, example)"
 
 
@@ -47,18 +54,45 @@ def array_of(tensor: Any) -> Array:
     return array
 
 
-def stages_of(module: Any) -> list[Stage]:
-    """The stages that compute what a module does in evaluation mode, batch first."""
+def stages_of(module: Any, checks: list[Check] | None = None) -> list[Stage]:
+    """The stages that compute what a module does in evaluation mode, batch first.
+
+    Each part is run against its stages, and `checks` receives the results.
+    """
     torch = sys.modules.get("torch")  # whoever holds a module has imported it
     if torch is None or not isinstance(module, torch.nn.Module):
         raise InputError(
             f"Expected a twogate layer or chain, or a PyTorch module, got {type(module).__name__}. "
             "For Keras and Flax, use twogate.from_keras and twogate.from_flax."
         )
-    if callable(to_chain := getattr(module, "to_chain", None)):
-        return list(to_chain().stages)
+    with evaluating(module):  # a parametrisation may drop weights in training
+        return _compared_stages(module, [] if checks is None else checks)
+
+
+def _compared_stages(module: Any, checks: list[Check]) -> list[Stage]:
     kind = _standard_class(module)
+    if kind == "Sequential":
+        _recomputed(module)
+        return [stage for child in module for stage in _compared_stages(child, checks)]
+    stages = _stages(module, kind)
+    takes_any_width = all(isinstance(stage, Activation) for stage in stages)
+    chain = Chain([Dense(np.eye(5, dtype=np.float32)), *stages] if takes_any_width else stages)
+    try:
+        checks.append(compare(chain, partial(of_module, module, kind in _RECURRENT)))
+    except ConversionError as error:
+        raise ConversionError(
+            f"Cannot convert the {type(module).__name__} exactly: {error}. Undo any hook or "
+            f"patch that changes it, or {_WHOLE}."
+        ) from error
+    return stages
+
+
+def _stages(module: Any, kind: str | None) -> list[Stage]:
     current = _recomputed(module)
+    if callable(to_chain := getattr(module, "to_chain", None)):
+        for part in module.modules():
+            _recomputed(part)
+        return list(to_chain().stages)
 
     def weight(name: str) -> Any:
         tensor = current.get(name, getattr(module, name))
@@ -66,8 +100,6 @@ def stages_of(module: Any) -> list[Stage]:
 
     if kind in _RECURRENT:
         return [Recurrence(_layer(module, kind, weight))]
-    if kind == "Sequential":
-        return [stage for child in module for stage in stages_of(child)]
     if kind == "Linear":
         return [Dense(weight("weight"), weight("bias"))]
     if kind == "Embedding":
@@ -76,6 +108,13 @@ def stages_of(module: Any) -> list[Stage]:
         return []
     if kind in _FUNCTION_OF:
         return [_activation(module, _FUNCTION_OF[kind])]
+    if replaced := _replaced_method(module):
+        known = next(c.__name__ for c in type(module).__mro__ if _is_standard(c))
+        if known in (*_RECURRENT, *_FUNCTION_OF, "Linear", "Embedding", "Sequential"):
+            raise ConversionError(
+                f"A chain has no stage for the PyTorch module {type(module).__name__}, which "
+                f"replaces the {replaced} of {known}. Instead, {_WHOLE}."
+            )
     if not list(module.children()):
         raise ConversionError(
             f"A chain has no stage for the PyTorch module {type(module).__name__}. It has "
@@ -123,14 +162,19 @@ def is_recurrent(module: Any) -> bool:
 
 def _standard_class(module: Any) -> str | None:
     """The name of the class of torch.nn or twogate.torch that it is, with `forward` unchanged."""
-    if "forward" in vars(module):
+    if _replaced_method(module):
         return None
-    for base in type(module).__mro__:
-        if base.__module__.startswith(("torch.nn.modules.", "twogate.torch")):
-            return base.__name__
-        if "forward" in vars(base):
-            break
-    return None
+    return next(base.__name__ for base in type(module).__mro__ if _is_standard(base))
+
+
+def _is_standard(base: type) -> bool:
+    return base.__module__.startswith(("torch.nn.modules.", "twogate.torch"))
+
+
+def _replaced_method(module: Any) -> str | None:
+    """One by which it is called, that the object or a class of the user's has for itself."""
+    owners = [module, *takewhile(lambda base: not _is_standard(base), type(module).__mro__)]
+    return next((name for owner in owners for name in _CALLS if name in vars(owner)), None)
 
 
 def _recomputed(module: Any) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import io
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,39 +14,22 @@ import numpy as np
 from twogate._extras import require
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
-from twogate.core.mask_stages import Masking
 from twogate.core.precision import with_dtype
 from twogate.core.recurrent import Recurrent
-from twogate.core.stages import Activation, Embedding, Scale
+from twogate.core.stages import Activation, Scale
 from twogate.errors import ConversionError, MissingExtraError
 from twogate.formats import rewrites, torch_writer
+from twogate.formats.checks import TOLERANCE, Check, difference, random_batch
 from twogate.formats.contents import cause_of
-from twogate.formats.keras.runtime import import_keras, load
+from twogate.formats.keras.runtime import import_keras, load, on_cpu, states_of
 from twogate.formats.rewrites import Network
 from twogate.formats.safetensors import model_file
 
-TOLERANCE = 1e-4
 _SHORT = ((16, 10), (1, 7))  # batch and time: two, so that a size fixed by mistake shows
 _LONG = (256, 128, 64, 32)  # steps, since a small error in a slow state takes time to show
 _CALM = TOLERANCE / 30  # the most that rounding alone may move the outputs of a long input
 
 Pairs = Iterator[tuple[Array, Array]]  # the engine's result, and the runtime's
-
-
-@dataclass(frozen=True)
-class Check:
-    runtime: str | None  # None if the file is unchecked
-    difference: float | None = None  # the largest; relative where an output exceeds 1
-    steps: int | None = None  # of the longest input
-    reason: str | None = None  # why it is unchecked
-
-
-def difference(expected: Array, actual: Array) -> float:
-    """The largest difference, each feature's relative to its own largest size if that exceeds 1."""
-    if expected.shape != actual.shape or not np.isfinite(actual).all():
-        return np.inf
-    scale = np.abs(expected).reshape(-1, expected.shape[-1]).max(axis=0, initial=1)
-    return float((np.abs(expected.astype(np.float64) - actual) / scale).max())
 
 
 def verify(
@@ -104,7 +86,7 @@ def compared(name: str, results: list[tuple[Array, Array]]) -> float:
     largest = max((difference(*pair) for pair in results), default=0.0)
     if largest > TOLERANCE:
         raise ConversionError(
-            f"In {name} the result differs from the source by {largest:.2g}, over the limit of "
+            f"In {name} the result differs from the model by {largest:.2g}, over the limit of "
             f"{TOLERANCE:g}. Nothing was written. Try another target."
         )
     return largest
@@ -125,28 +107,12 @@ def _runtime_of(target: str) -> Any:
 
 def _random_inputs(chain: Chain) -> list[Array]:
     """Two short batches, and the longest on which the model does not magnify rounding."""
-    inputs = [_random_batch(chain, batch, chain.window or time) for batch, time in _SHORT]
+    inputs = [random_batch(chain, batch, chain.window or time) for batch, time in _SHORT]
     if chain.window or not all(np.isfinite(chain(x)).all() for x in inputs):
         return inputs
     wide, narrow = (with_dtype(chain, dtype) for dtype in (np.float64, np.float32))
-    long = (_random_batch(chain, 3, time) for time in _LONG)
+    long = (random_batch(chain, 3, time) for time in _LONG)
     return [*inputs, *islice((x for x in long if difference(wide(x), narrow(x)) < _CALM), 1)]
-
-
-def _random_batch(chain: Chain, batch: int, time: int) -> Array:
-    """On the scale of the model's data; padded in front, behind and within if it masks padding."""
-    generator, first = np.random.default_rng([batch, time]), chain.stages[0]
-    padding = generator.random((batch, time)) < 0.2
-    padding[1:2, : time // 2] = padding[2:3, time // 2 :] = True
-    padding[:, time // 2] = False  # Keras's mean over an empty row is NaN
-    if isinstance(first, Embedding):
-        return np.where(padding, 0, generator.integers(first.weight.shape[0], size=(batch, time)))
-    x = generator.standard_normal((batch, time, chain.input_size or 1))
-    if isinstance(first, Scale):
-        x = first.centre + x / np.where(first.factor == 0, 1, first.factor)
-    if isinstance(first, Masking):
-        x[padding] = first.value
-    return x.astype(np.float64 if rewrites.needs_float64(chain) else np.float32)
 
 
 def _in_twogate(_: None, chain: Chain, content: bytes, inputs: list[Array]) -> Pairs:
@@ -173,9 +139,13 @@ def _in_torch(torch: Any, chain: Chain, content: bytes, inputs: list[Array]) -> 
 
 
 def _in_keras(keras: Any, chain: Chain, content: bytes, inputs: list[Array]) -> Pairs:
-    with keras.device("cpu"):  # a GPU's products may have only 10 bits
+    with on_cpu(keras):
         model = load(keras, content)
         for x in inputs:
+            if chain._stateful:  # Keras then fixes the batch, and carries on from the last call
+                x = np.resize(x, (chain._stateful.batch, *x.shape[1:]))
+                for state in states_of(model):
+                    state.assign(np.zeros(state.shape))
             yield chain(x), keras.ops.convert_to_numpy(model(x))
 
 

@@ -1,10 +1,11 @@
 """What an export costs on a device, and how faithful it is."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from twogate.formats.c.check import Check
 from twogate.formats.c.subjects import TOLERANCE
+from twogate.formats.checks import SourceCheck
 
 _SOURCES = {
     "sample": "the sample",
@@ -57,13 +58,16 @@ class Report:
     int8: Int8 | None
     notes: list[str]
     static_bytes: int = 0  # working memory that is too large for the stack
+    origin: SourceCheck = field(default_factory=SourceCheck)
 
     @property
     def ram_bytes(self) -> int:
         return self.state_bytes + self.stack_bytes + self.static_bytes
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"ram_bytes": self.ram_bytes}
+        fields = asdict(self) | {"ram_bytes": self.ram_bytes}
+        del fields["origin"]
+        return fields | self.origin.to_json(self.check is not None)
 
     def lines(self) -> list[str]:
         share = (
@@ -81,6 +85,7 @@ class Report:
             f"{'static arrays' if self.static_bytes else 'arrays on the stack'})",
             f"multiply-adds: {self.multiply_adds:,} per {per}",
             *self._check_lines(),
+            *self.origin.lines(self.check is not None),
             *(self.int8.lines() if self.int8 else ()),
             *self.notes,
         ]

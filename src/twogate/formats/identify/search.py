@@ -15,10 +15,10 @@ from twogate.core.layers import build_layer
 from twogate.core.recurrent import Recurrent
 from twogate.core.weights import Weights
 from twogate.errors import InputError
+from twogate.formats.checks import difference
 from twogate.formats.identify import conventions
 from twogate.formats.identify.conventions import Convention
 from twogate.formats.identify.layouts import readings
-from twogate.formats.verification import difference
 
 _NEAR_MISSES = 300  # how many of those that fail at the first step are run in full all the same
 

@@ -11,7 +11,16 @@ from twogate.errors import ConversionError
 from twogate.formats import gates
 from twogate.formats.containers import real_weights
 from twogate.formats.contents import Found, settle
-from twogate.formats.keras.tree import CELL_KINDS, UNDESCRIBED, Node, is_kerass
+from twogate.formats.keras.tree import CELL_KINDS, INERT, UNDESCRIBED, Node, is_kerass
+
+# What `read_cell` reads, and what concerns only how a cell is called.
+_SETTINGS = {"units", "activation", "recurrent_activation", "use_bias", "reset_after"}
+_SETTINGS |= {"return_sequences", "return_state", "go_backwards", "stateful", "time_major"}
+_SETTINGS |= {"zero_output_for_mask", "input_dim", "input_length"}
+_BOTH_DEFAULTS = (
+    "Keras 2.2.4-tf had both defaults: hard_sigmoid gates in TensorFlow 1.15, and sigmoid in 2.0 "
+    "and 2.1; --gate-activation says which it was"
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,11 @@ def read_cell(
     """One direction. `reverse` is None where the file does not say."""
     if node.kind not in (*CELL_KINDS, UNDESCRIBED):
         raise ConversionError(f"its cell is a {node.kind}, not a GRU, LSTM or SimpleRNN")
+    for name, value in node.config.items():
+        if name not in _SETTINGS and not INERT.fullmatch(name) and value is not None:
+            raise ConversionError(f"it has {name}={value!r:.30}, which Keras's {node.kind} lacks")
+    if node.strangers:
+        raise ConversionError(f"its cell also owns {node.strangers[0]}, so it is not Keras's own")
     arrays = [real_weights(array(), node.name) for array in node.arrays]
     shapes = [array.shape for array in arrays]
     matrices = len(arrays) in (2, 3) and arrays[0].ndim == arrays[1].ndim == 2
@@ -103,6 +117,8 @@ def read_cell(
     else:
         recorded["reverse"] = reverse
     cell, notes = settle(kind, recorded, assumed, given, version.slope)
+    in_doubt = "gate_activation" in assumed.keys() - given.keys() and version.text == "2.2.4-tf"
+    notes += (_BOTH_DEFAULTS,) * in_doubt
     kernel, recurrent = arrays[:2]
     if cudnn:
         kernel, recurrent = (gates.from_cudnn(a, rows // hidden).T for a in (kernel, recurrent))

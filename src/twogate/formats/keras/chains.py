@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from twogate.core.branches import Sum, output_shape_of
-from twogate.core.chain import Chain
+from twogate.core.chain import Chain, Stateful
 from twogate.core.mask_stages import Hold, Masking, Unmask
 from twogate.core.recurrent import Recurrent
 from twogate.core.stages import (
@@ -20,6 +20,7 @@ from twogate.core.stages import (
 )
 from twogate.core.time_stages import Flatten, Flip, Last, Pool, Recurrence, TimeStage
 from twogate.errors import ConversionError
+from twogate.formats.contents import STATEFUL_ADVICE
 from twogate.formats.keras.cells import Version, function_name
 from twogate.formats.keras.graph import MASK_OPERATIONS, Graph, call_of
 from twogate.formats.keras.tree import MODELS, Node, checked_weights
@@ -70,6 +71,7 @@ class ChainBuilder:
         self._mask_attached = False  # Keras's layers hand a mask on; its operations do not
         self._mask_dropped = False  # by Keras 3.16.0, at an earlier layer
         self._differs_from_3_16 = False
+        self._stateful: list[Recurrent] = []
         self._visits = 0
 
     def build(self, model: Node) -> Chain:
@@ -85,14 +87,26 @@ class ChainBuilder:
                 "padded rows"
             )
         chain._steps = self._shape[1] if self._shape else None
+        if places := [at for at, layer in enumerate(chain.layers) if layer in self._stateful]:
+            chain._stateful = Stateful((self._shape or [1])[0] or 1, tuple(places))
+            if len(places) < len(chain.layers):
+                self._notes.append(
+                    "a stream, --stateful and C carry the state of every recurrent layer, where "
+                    "Keras starts those that are not stateful afresh at each call"
+                )
         return chain
 
     def _check_kinds(self, node: Node) -> None:
-        if id(node) in self._layers and node.config:
-            return
-        if node.kind not in _KNOWN or (node.kind in MODELS and "layers" not in node.config):
+        """A setting counts as read only if a graph's translation takes it too."""
+        from twogate.formats.keras.translation.settings import function_for, unread
+
+        recurrent = id(node) in self._layers and node.config
+        known = node.kind in _KNOWN and (node.kind not in MODELS or "layers" in node.config)
+        if not (recurrent or known):
             raise _in_the_way(node)
-        for child in node.children:
+        if function_for(node) and (setting := next(unread(node, self._version), None)):
+            raise _in_the_way(node, f" with {setting}")
+        for child in () if recurrent else node.children:
             self._check_kinds(child)
 
     def _add(self, *stages: Stage) -> None:
@@ -218,9 +232,8 @@ class ChainBuilder:
         if config.get("time_major"):
             raise _in_the_way(node, " with time_major=True")
         if config.get("stateful"):
-            self._notes.append(
-                f"{node.name} is stateful: use stream() to carry state between calls"
-            )
+            self._stateful += layers
+            self._notes.append(f"{node.name} is stateful: {STATEFUL_ADVICE}")
         self._add(*map(Recurrence, layers))
         last, sequences = Last.of(layer), config.get("return_sequences", False)
         zeros = config.get("zero_output_for_mask", False)

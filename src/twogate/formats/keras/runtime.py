@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import warnings
+from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -12,6 +13,7 @@ from typing import Any
 
 from twogate._extras import require
 from twogate.errors import MissingExtraError
+from twogate.formats.keras.calls import leaves
 
 
 def import_keras(purpose: str) -> ModuleType:
@@ -33,11 +35,24 @@ def _configured_backend() -> str:
         return "tensorflow"
 
 
-def load(keras: ModuleType, content: bytes) -> Any:
-    """The live model, from a file that twogate has just made."""
+def load(keras: ModuleType, content: bytes, suffix: str = ".keras") -> Any:
+    """The live model, from a file that twogate has made, or has found to name no code."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         # Keras 3.16.0 says that a layer drops the mask, which each is handed anew.
         warnings.filterwarnings("ignore", ".*does not support masking")
-        path = Path(folder) / "model.keras"
+        path = Path(folder) / f"model{suffix}"
         path.write_bytes(content)
         return keras.saving.load_model(path, compile=False)
+
+
+def on_cpu(keras: Any) -> AbstractContextManager[Any]:
+    """A GPU's products may have only 10 bits."""
+    device = keras.device if hasattr(keras, "device") else sys.modules["tensorflow"].device
+    scope: AbstractContextManager[Any] = device("cpu")
+    return scope
+
+
+def states_of(live: Any) -> list[Any]:
+    """The variables that the stateful layers in a model or layer carry between calls."""
+    layers = [x for x in live._flatten_layers() if hasattr(x, "cell") and x.stateful]
+    return [state for layer in layers for state in leaves(layer.states) if state is not None]

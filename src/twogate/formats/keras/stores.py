@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -26,15 +26,19 @@ def text(value: object) -> str:
 
 
 class Hdf5:
-    """The groups and datasets of a file by path. No link is followed, so none leads outside."""
+    """The groups and datasets of a file, or its shards, by path. No link is followed outside."""
 
-    def __init__(self, file: h5py.File, budget: Budget) -> None:
+    def __init__(self, files: Sequence[h5py.File], budget: Budget) -> None:
         self._budget = budget
-        self.objects: dict[str, Any] = {"": file}
+        self.objects: dict[str, Any] = {"": files[0]}
+        for file in files:
+            file.visititems(self._add)
+            if file.visititems_links(lambda _, link: isinstance(link, h5py.ExternalLink) or None):
+                raise self._outside("a link")
+
+    def _add(self, path: str, item: Any) -> None:
         # Keras 2.13 on Windows wrote its paths with backslashes.
-        file.visititems(lambda path, item: self.objects.update({path.replace("\\", "/"): item}))
-        if file.visititems_links(lambda _, link: isinstance(link, h5py.ExternalLink) or None):
-            raise self._outside("a link")
+        self.objects.setdefault(path.replace("\\", "/"), item)
 
     def _outside(self, what: str) -> FileError:
         return FileError(
@@ -101,6 +105,12 @@ class TreeStore(Store):
             if direction not in _DIRECTIONS:
                 owner, direction = path.removesuffix("/cell"), ""
             node = Node(UNDESCRIBED, self._name(owner), arrays=TreeStore(self._file, path).arrays())
+            node.strangers = [
+                other
+                for other, item in self._file.objects.items()
+                if other.startswith(f"{path}/") and not other.startswith(f"{path}/vars/")
+                if isinstance(item, h5py.Dataset)
+            ]
             owners.setdefault(owner, {})[direction] = node
         return [_paired(nodes) for nodes in owners.values()]
 
@@ -176,6 +186,7 @@ class ListStore(Store):
                 turn = re.fullmatch(r"(.*)/(forward|backward)_[^/]*(/[^/]*)?", folder)
                 owner, direction = (turn[1], f"{turn[2]}_layer") if turn else (folder, "")
                 node = Node(UNDESCRIBED, self._name, arrays=[array for _, array in weights])
+                node.strangers = [f for f in folders if folder and f.startswith(f"{folder}/")]
                 owners.setdefault(owner, {})[direction] = node
         nodes = {owner: _paired(found) for owner, found in owners.items()}
         if len(nodes) > 1:

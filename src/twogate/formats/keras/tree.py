@@ -26,6 +26,13 @@ CELL_KINDS = {
     "SimpleRNNCell": "rnn",
 }
 UNDESCRIBED = "recurrent weights"  # the kind of a node that no configuration describes
+# The settings of a layer that affect only training or speed, or that describe the layers within it.
+INERT = re.compile(
+    r".*_(initializer|regularizer|constraint)|name|trainable|dtype|batch_input_shape|input_shape"
+    r"|autocast|seed|rng_type|force_generator|(recurrent_)?dropout|unroll|implementation|use_cudnn"
+    r"|unit_forget_bias|(renorm_)?momentum|renorm_clipping|synchronized|lora_rank|lora_alpha"
+    r"|layer|backward_layer|cell|enable_caching_device|fused|virtual_batch_size"
+)
 _MOST_DEPTH = 16
 _WITH_WEIGHTS = re.compile(
     r"(Einsum)?Dense|Embedding|PReLU|(Batch|Layer|Group|RMS)?Normalization|(Additive)?Attention"
@@ -45,6 +52,7 @@ class Node:
     children: Sequence["Node"] = ()
     calls: Sequence[Any] = ()  # in a functional model, its inbound nodes
     operation: bool = False  # one of keras.ops, some of which have the name of a layer
+    strangers: Sequence[str] = ()  # the paths of other weights within an undescribed cell
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -96,6 +104,10 @@ def is_kerass(module: object) -> bool:
     return str(module).partition(".")[0] in ("keras", "tf_keras", "tensorflow")
 
 
+def is_kerass_object(spec: Json) -> bool:
+    return is_kerass(spec.get("module", "keras")) and ">" not in str(spec.get("registered_name"))
+
+
 def name_of(spec: Json) -> str:
     config = spec["config"]
     name = spec.get("name") or (config.get("name") if isinstance(config, dict) else None)
@@ -110,8 +122,7 @@ def build(spec: Json, store: Store, depth: int = 0) -> Node:
     if isinstance(config, list):  # a Sequential of Keras 2.0 and 2.1
         config = {"layers": config}
     kind = re.sub(r"(?<=BatchNormalization)V[12]$", "", kind)  # TensorFlow 1.13 and 2.0
-    module = store.module() or spec.get("module", "keras")
-    if not is_kerass(module) or ">" in str(spec.get("registered_name")):
+    if not is_kerass_object(spec | {"module": store.module() or spec.get("module", "keras")}):
         kind = f"custom {kind}"
     config = config | store.own_functions()
     node = Node(kind, name_of(spec), config, calls=spec.get("inbound_nodes", ()))

@@ -1,6 +1,7 @@
 """A chain as a .keras file: a functional model of Keras's own layers."""
 
 import io
+import itertools
 import json
 import zipfile
 from collections.abc import Sequence
@@ -54,22 +55,21 @@ def _spec(kind: str, config: Json) -> Json:
 class _Model:
     """Each layer is handed its mask outright, since Keras 3.16.0 does not pass masks on."""
 
-    def __init__(self, shape: list[int | None], dtype: str) -> None:
+    def __init__(self, shape: list[int | None], dtype: str, stateful: Sequence[int]) -> None:
         config = {"batch_shape": shape, "dtype": dtype}
         self.layers = [_Layer("InputLayer", config, [], shape)]
         self.x = self.layers[0]
         self.mask: _Layer | None = None
         self.unmasked = False  # whether Keras may still attach a mask that the chain has dropped
         self.forks: set[_Layer] = set()  # the layers whose outputs feed several branches
+        self._stateful = (place in stateful for place in itertools.count())  # layer by layer
 
     def add(
         self, kind: str, config: Json, form: SignalShape | None = None, **options: Any
     ) -> _Layer:
         shape = self.x.shape
         if form:
-            shape = (
-                [None, self.layers[0].shape[1], form.width] if form.sequence else [None, form.width]
-            )
+            shape = [*self.layers[0].shape[: 1 + form.sequence], form.width]
         self.x = _Layer(kind, config, options.pop("inputs", [self.x]), shape, **options)
         self.layers.append(self.x)
         return self.x
@@ -196,6 +196,8 @@ class _Model:
             "go_backwards": cell.reverse,
             "zero_output_for_mask": sequences and not held,
         }
+        if next(self._stateful):
+            config["stateful"] = True
         if cell.kind != "rnn":
             config["recurrent_activation"] = cell.gate_activation
         if cell.kind == "gru":
@@ -232,10 +234,11 @@ class _Model:
 def to_bytes(chain: Chain) -> bytes:
     if rewrites.needs_float64(chain):
         raise ConversionError("it scales its data in float64, and Keras would do so in float32")
+    batch, stateful = chain._stateful or (None, ())
     if chain.takes_tokens:
-        model = _Model([None, chain.window], "int32")
+        model = _Model([batch, chain.window], "int32", stateful)
     else:
-        model = _Model([None, chain.window, chain.input_size], "float32")
+        model = _Model([batch, chain.window, chain.input_size], "float32", stateful)
     model.add_stages(chain.stages)
     layers = model.in_keras_order()
     names = dict(zip(layers, group_names([layer.kind for layer in layers]), strict=True))

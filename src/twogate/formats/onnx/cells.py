@@ -1,6 +1,7 @@
 """ONNX's GRU, LSTM and RNN nodes, read into layers."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,14 @@ from twogate.errors import ConversionError
 from twogate.formats.containers import real_weights
 from twogate.formats.contents import Found
 from twogate.formats.gates import ONNX_ORDER, both_biases, from_order
+from twogate.formats.onnx import originals
 from twogate.formats.onnx.constants import NotConstantError, Scope, attributes, is_standard
 
 OPERATORS = ("GRU", "LSTM", "RNN")
 PEEPHOLES = "it has peepholes (input P), and twogate's LSTM has none"
 _INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
+_ATTRIBUTES = {"hidden_size", "direction", "layout", "linear_before_reset", "input_forget", "clip"}
+_ATTRIBUTES |= {"activations", "activation_alpha", "activation_beta", "output_sequence"}
 _DEFAULTS = {"gru": ["Sigmoid", "Tanh"], "lstm": ["Sigmoid", "Tanh", "Tanh"], "rnn": ["Tanh"]}
 
 
@@ -43,12 +47,29 @@ def read_node(scope: Scope, node: onnx.NodeProto) -> Found:
     inputs = inputs_of(node)
     if "P" in inputs and ((peepholes := scope.constant(inputs["P"])) is None or peepholes.any()):
         raise ConversionError(PEEPHOLES)
-    arrays = [_weight(scope, role, inputs[role]) for role in "WRB" if role in inputs]
-    starts = [scope.constant(inputs[role]) for role in ("initial_h", "initial_c") if role in inputs]
-    notes: tuple[str, ...] = ()
-    if any(start is not None and start.any() for start in starts):
-        notes = ("the file starts it from a fixed state that is not zero; pass that as h0",)
-    return Found(layer_of(node, arrays), "ONNX", sum(a.size for a in arrays), notes)
+    weights = {role: _weight(scope, role, inputs[role]) for role in "WRB" if role in inputs}
+    starts = (inputs[role] for role in ("initial_h", "initial_c") if role in inputs)
+    note = "the file starts it from a learned or computed state, not from zero; pass that as h0"
+    notes = (note,) * any(_has_own_numbers(scope, start) for start in starts)
+    layer, count = layer_of(node, list(weights.values())), sum(a.size for a in weights.values())
+    original = partial(originals.of_node, scope, node, weights)
+    return Found(layer, "ONNX", count, notes, original=original)
+
+
+def _has_own_numbers(scope: Scope, name: str) -> bool:
+    """Whether stored floats other than zero go into a value, whatever its shape depends on."""
+    if (whole := scope.constant(name)) is not None:
+        return bool(whole.any())
+    for home, maker in scope.makers(name):
+        node = home.producers.get(maker)
+        if node and node.op_type == "ConstantOfShape":
+            fill = attributes(node).get("value")
+            if fill is not None and (fill.data_location or onnx.numpy_helper.to_array(fill).any()):
+                return True
+        value = home.constant(maker)
+        if value is not None and value.dtype.kind not in "ib" and value.any():
+            return True
+    return False
 
 
 def read_cell(node: onnx.NodeProto) -> tuple[Cell, int, float]:
@@ -56,6 +77,8 @@ def read_cell(node: onnx.NodeProto) -> tuple[Cell, int, float]:
     if node.op_type not in OPERATORS or not is_standard(node):
         raise ConversionError(f"it is a {node.op_type} of {node.domain}, not ONNX's own operator")
     kind, settings = node.op_type.lower(), attributes(node)
+    if unknown := settings.keys() - _ATTRIBUTES:
+        raise ConversionError(f"it has the attribute {min(unknown)}, which ONNX's own lacks")
     if "clip" in settings:
         raise ConversionError(f"it has clip={settings['clip']:g}, and twogate's cells do not clip")
     direction = settings.get("direction", b"forward").decode()

@@ -30,8 +30,10 @@ ACTIVATION_OPERATORS = {
     "hard_sigmoid": "HardSigmoid",
 }
 _FUNCTION_OF = {operator: function for function, operator in ACTIVATION_OPERATORS.items()}
+_HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _SHAPING = ("Identity", "Transpose", "Squeeze", "Reshape", "Gather")
 _KNOWN = {*OPERATORS, *_FUNCTION_OF, *_SHAPING, "MatMul", "Gemm", "Add"}
+_ATTRIBUTES = {"perm", "axes", "axis", "allowzero", "alpha", "beta", "transA", "transB"}
 _MOVING = (*_SHAPING, "Unsqueeze", "Slice", "Split", "Expand", "Cast")  # these change no value
 
 
@@ -39,13 +41,20 @@ def _in_the_way(node: onnx.NodeProto) -> ConversionError:
     return ConversionError(f"a chain has no stage for its {node.op_type} node {node.name}".strip())
 
 
-def build(scope: Scope, layers: Mapping[str, Recurrent], contents: Contents) -> Chain:
-    """`layers` has each recurrent node's layer under the names of the node's outputs."""
+def build(
+    scope: Scope, layers: Mapping[str, Recurrent], contents: Contents
+) -> tuple[Chain, list[str]]:
+    """The chain, and the roles of the axes of the file's own output.
+
+    `layers` has each recurrent node's layer under the names of the node's outputs.
+    """
     first, *others = (value.name for value in scope.graph.output)
     path: list[tuple[onnx.NodeProto, str]] = []
     name = first
     while node := scope.producers.get(name):
         if node.op_type not in _KNOWN or not is_standard(node) or len(path) > len(scope.producers):
+            raise _in_the_way(node)
+        if node.op_type not in OPERATORS and not attributes(node).keys() <= _ATTRIBUTES:
             raise _in_the_way(node)
         path.append((node, name))
         data = node.input[:1] if node.op_type in (*OPERATORS, "Reshape") else node.input
@@ -72,11 +81,13 @@ def build(scope: Scope, layers: Mapping[str, Recurrent], contents: Contents) -> 
     if follower.optional:
         inputs = ", ".join(sorted(follower.optional))
         notes.append(f"the chain starts from a zero state, and does without the inputs {inputs}")
+    if scope.graph.output[0].type.tensor_type.elem_type in _HALVES:
+        notes.append("its 16-bit numbers are widened, and all is computed in float32")
     chain = Chain(follower.stages)
     contents.inputs = list(dict.fromkeys([name, *scope.inputs]))
     contents.time_major = follower.roles["0"] == "time"
     chain._steps = max(follower.sizes.get("0" if contents.time_major else "1", 0), 0) or None
-    return chain
+    return chain, axes
 
 
 def _origins(scope: Scope, name: str, *joins: str) -> set[str]:
@@ -84,7 +95,7 @@ def _origins(scope: Scope, name: str, *joins: str) -> set[str]:
     pending, seen, origins = [name], set(), set()
     while pending:
         node = scope.producers.get(name := pending.pop())
-        if node is None or node.op_type not in (*_MOVING, *joins):
+        if node is None or node.op_type not in (*_MOVING, *joins) or not is_standard(node):
             origins.add(name)
         elif name not in seen:
             seen.add(name)
@@ -117,7 +128,8 @@ class _Follower:
             raise ConversionError(f"its node {node.name} runs along another axis")
         self.roles = {time: "time", batch: "batch"}
         for role, name in inputs_of(node).items():
-            if role not in ("X", "W", "R", "B", "P") and not self._is_free(name):
+            fixed_lengths = role == "sequence_lens" and self._scope.constant(name) is not None
+            if fixed_lengths or not (role in ("X", "W", "R", "B", "P") or self._is_free(name)):
                 raise ConversionError(f"the {role} of its node {node.name} is fixed or computed")
         self._layer = layer
         self.stages += [Recurrence(layer), Last.of(layer)][: 1 + index]

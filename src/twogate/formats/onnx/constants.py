@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 from onnx import helper, numpy_helper
 
 from twogate.core.arrays import Array
@@ -77,6 +76,27 @@ class Scope:
         for attribute in node.attribute:
             for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
                 yield Scope(graph, self.opset, self._budget, self)
+
+    def makers(self, name: str) -> Iterator[tuple["Scope", str]]:
+        """The stored values and inputs whose numbers, not just shapes, a value is made of."""
+        pending, seen = [(self, name)], set()
+        while pending:
+            scope, name = pending.pop()
+            while scope._outer and not scope._defines(name):
+                scope = scope._outer
+            if (id(scope.graph), name) in seen:
+                continue
+            seen.add((id(scope.graph), name))
+            node = scope.producers.get(name)
+            if node is None or node.op_type in ("Constant", "ConstantOfShape"):
+                yield scope, name
+            elif node.op_type not in ("Shape", "Size"):
+                used = node.input[:1] if node.op_type == "CastLike" else node.input
+                pending += [(scope, source) for source in used if source]
+                pending += [(s, y.name) for s in scope.subscopes(node) for y in s.graph.output]
+
+    def _defines(self, name: str) -> bool:
+        return name in self.producers or name in self._initialisers or name in self.inputs
 
     def constant(self, name: str) -> Array | None:
         try:
@@ -149,29 +169,6 @@ class Scope:
             self._budget.spend(tensor.name, tensor.dims, dtype.itemsize)
             return numpy_helper.to_array(tensor)
         return numpy_helper.to_array(_with_data(tensor, self._budget))
-
-
-def inlined(model: onnx.ModelProto, budget: Budget | None) -> onnx.ModelProto:
-    if not model.functions:
-        return model
-    if budget:
-        _check_inlining(model, budget)
-    return onnx.inliner.inline_local_functions(model)
-
-
-def _check_inlining(model: onnx.ModelProto, budget: Budget) -> None:
-    """Functions that each call the next twice would grow without bound."""
-    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    sizes: dict[tuple[str, str, str], int] = {}
-
-    def size(node: onnx.NodeProto) -> int:
-        key = (node.domain, node.op_type, node.overload)
-        if key in functions and key not in sizes:
-            sizes[key] = sum(map(size, functions[key].node))
-        inner = (n for a in node.attribute for graph in (a.g, *a.graphs) for n in graph.node)
-        return int(node.ByteSize()) + sizes.get(key, 0) + sum(map(size, inner))
-
-    budget.spend("its functions", [sum(map(size, model.graph.node))])
 
 
 def load_external_data(model: onnx.ModelProto, budget: Budget) -> onnx.ModelProto:

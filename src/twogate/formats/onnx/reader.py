@@ -10,40 +10,54 @@ from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError
 from twogate.formats.contents import Contents
 from twogate.formats.limits import Budget, read_whole
-from twogate.formats.onnx import cells, chains
-from twogate.formats.onnx.constants import Scope, inlined
+from twogate.formats.onnx import cells, chains, originals
+from twogate.formats.onnx.constants import Scope, nodes_in
+from twogate.formats.onnx.inlining import inlined, other_opset, standard_opset, uninlined
+from twogate.formats.originals import Original
+from twogate.graph.model import Graph
 from twogate.graph.source import Source
 
 
 def opset_of(model: onnx.ModelProto) -> int:
-    opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-    if not model.HasField("graph") or not opsets:
+    if not model.HasField("graph") or (opset := standard_opset(model)) is None:
         raise ValueError("it has no graph, or no version of the operators")
-    return int(opsets[0])
+    return opset
 
 
 def parse(path: Path) -> tuple[onnx.ModelProto, Scope]:
     """The model with its functions inlined, and its outermost graph."""
-    model = onnx.load_model_from_string(read_whole(path))  # external data is read when needed
-    opset, budget = opset_of(model), Budget(path)
-    model = inlined(model, budget)
-    return model, Scope(model.graph, opset, budget)
+    budget = Budget(path)  # external data is read when needed
+    model = inlined(onnx.load_model_from_string(read_whole(path)), budget)
+    return model, Scope(model.graph, opset_of(model), budget)
 
 
 def read(path: Path) -> Contents:
     model, top = parse(path)
     contents, layers = layers_of(top)
+    for function in uninlined(model):
+        for node in nodes_in(function.node):
+            if node.op_type.endswith(cells.OPERATORS):
+                name = f"{function.name}.{node.name or node.op_type.lower()}"
+                contents.refused[name] = f"it is in {other_opset(function, top.opset)}"
+    axes: list[str] = []  # of the file's own output, if it is a chain
 
     def whole() -> Chain:
         if not layers:
             raise ConversionError("it has no GRU, LSTM or RNN node")
-        return chains.build(top, layers, contents)
+        chain, axes[:] = chains.build(top, layers, contents)
+        return chain
+
+    def original(read: object) -> Original:
+        if isinstance(read, Graph):
+            return originals.of_graph(path, read)
+        return originals.of_chain(path, contents.inputs[0], contents.time_major, axes)
 
     def source() -> Source:
         from twogate.formats.onnx.source import OnnxSource
 
         return OnnxSource(model, Budget(path))
 
+    contents.original = original
     contents.set_model(whole, source)
     return contents
 

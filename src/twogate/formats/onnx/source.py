@@ -10,7 +10,8 @@ from twogate.errors import ConversionError
 from twogate.formats.contents import cause_of
 from twogate.formats.limits import Budget, most_unpacked
 from twogate.formats.onnx.blocks import Preparer
-from twogate.formats.onnx.constants import inlined, load_external_data
+from twogate.formats.onnx.constants import load_external_data
+from twogate.formats.onnx.inlining import inlined, other_opset, standard_opset, uninlined
 from twogate.formats.onnx.operators.registry import LimitError, is_computed
 from twogate.formats.onnx.tracing import MALFORMED, Trace
 from twogate.graph.source import Declared, Source
@@ -24,17 +25,18 @@ class OnnxSource(Source):
     """`budget` is that of the model's file, and lets external data beside it be read."""
 
     def __init__(self, model: onnx.ModelProto, budget: Budget | None = None) -> None:
-        opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-        if not opsets or not 0 < opsets[0] <= NEWEST_OPSET:
+        model = inlined(model, budget)
+        if not 0 < (opset := standard_opset(model) or 0) <= NEWEST_OPSET:
             raise ConversionError(
-                f"its opset is {opsets[0] if opsets else 'not given'}, and whole networks are read "
+                f"its opset is {opset or 'not given'}, and whole networks are read "
                 f"up to opset {NEWEST_OPSET}; export it at that or an older one"
             )
-        model = inlined(model, budget)
+        if function := next(uninlined(model), None):
+            raise ConversionError(f"it calls {other_opset(function, opset)}")
         self.model = load_external_data(model, budget) if budget else model
         self._stored = sum(tensor.ByteSize() for tensor in self.model.graph.initializer)
         self._stored += sum(node.ByteSize() for node in self.model.graph.node)
-        graph, preparer = self.model.graph, Preparer(opsets[0])
+        graph, preparer = self.model.graph, Preparer(opset)
         preparer.name_layers(graph)
         try:
             with folding_budget(_allowance(self._stored)):

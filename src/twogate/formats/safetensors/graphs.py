@@ -119,7 +119,7 @@ def read(description: Json, tensors: Tensors, path: Path) -> Contents:
     contents, _ = reader.layers_of(Scope(whole.graph, reader.opset_of(model), Budget(path)))
     for name, found in contents.layers.items():
         contents.layers[name] = replace(found, layer=narrowed(found.layer, precision))
-    contents.source, contents.obstacle = source, "it is a graph"
+    contents.source, contents.obstacle, contents.ours = source, "it is a graph", True
     contents.chosen = {key: description[key] for key in ("shapes", "states")}
     contents.chosen["constants"] = constants
     return contents

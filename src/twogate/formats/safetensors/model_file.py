@@ -14,7 +14,7 @@ from twogate.core import mask_stages  # noqa: F401  (registers its stages)
 from twogate.core.arrays import Array, positive
 from twogate.core.branches import Sum, walk
 from twogate.core.cell import DESCRIPTION_KEY, Cell
-from twogate.core.chain import Chain
+from twogate.core.chain import Chain, Stateful
 from twogate.core.layers import build_layer, cell_of, weights_of
 from twogate.core.narrow import NarrowMatrix
 from twogate.core.precision import precision_of
@@ -57,6 +57,8 @@ def to_bytes(model: Stored) -> bytes:
         text = json.dumps(json.loads(text) | {"steps": model._steps})
     if isinstance(model, Chain) and model._metadata:
         text = json.dumps(json.loads(text) | {"metadata": dict(model._metadata)})
+    if isinstance(model, Chain) and model._stateful:
+        text = json.dumps(json.loads(text) | {"stateful": model._stateful._asdict()})
     return safetensors.numpy.save(tensors, {METADATA_KEY: text})
 
 
@@ -214,6 +216,9 @@ def _restore(description: Json, tensors: Tensors) -> Stored:
                 chain._steps = positive(description["steps"], "steps")
             if "metadata" in description:
                 chain._metadata = dict(description["metadata"])
+            if stateful := description.get("stateful"):
+                places = tuple(map(range(len(chain.layers)).index, stateful["layers"]))
+                chain._stateful = Stateful(positive(stateful["batch"], "batch"), places)
             return chain
         case "task":
             chains = {

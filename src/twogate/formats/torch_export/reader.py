@@ -3,13 +3,17 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import onnx
+import torch
 from onnx import helper
 from torch import Tensor, nn
 
 from twogate.errors import ConversionError, InputError, TwogateError
+from twogate.formats.checks import Check, difference
 from twogate.formats.contents import cause_of
 from twogate.formats.onnx.source import OnnxSource
+from twogate.formats.originals import runtime_name
 from twogate.formats.torch_export import exporters, probes
 from twogate.formats.torch_export.flat import Flat, copy_of, example_inputs, unique
 from twogate.formats.torch_export.probes import Axes, Probe
@@ -17,8 +21,8 @@ from twogate.formats.torch_export.watcher import Watcher
 from twogate.graph.model import Graph
 
 
-def read(module: Any, example: Any) -> tuple[Graph, list[str]]:
-    """The graph, and notes on it."""
+def read(module: Any, example: Any) -> tuple[Graph, list[str], Check]:
+    """The graph, notes on it, and how it compared with the module."""
     if not isinstance(module, nn.Module):
         raise InputError(f"Expected a PyTorch module, got {type(module).__name__}.")
     arguments = example if type(example) is tuple else (example,)
@@ -41,7 +45,7 @@ def read(module: Any, example: Any) -> tuple[Graph, list[str]]:
                 if not faults[export]:
                     kept = [axes for axes in chosen if not _fault(graph, free[axes])]
                     graph = _graph(model, inputs, [] if watcher.compares_sizes else kept)
-                    return graph, _notes(graph, flat, inputs, watcher)
+                    return graph, _notes(graph, flat, inputs, watcher), _check(graph, checks[0])
     older, newer = faults.values()
     raise ConversionError(
         f"Cannot convert the {kind} exactly. Through torch.onnx.export with dynamo=False: {older}. "
@@ -97,6 +101,13 @@ def _graph(model: onnx.ModelProto, inputs: Mapping[str, Tensor], free: Iterable[
 
 def _fault(graph: Graph, checks: Iterable[Probe]) -> str:
     return next(filter(None, (check.fault_of(graph) for check in checks)), "")
+
+
+def _check(graph: Graph, probe: Probe) -> Check:
+    pairs = zip(graph._run(graph._checked(probe.inputs)), probe.outputs, strict=False)
+    finite = [[y[np.isfinite(pair[1])].reshape(-1, 1) for y in pair] for pair in pairs]
+    largest = max((difference(*pair) for pair in finite if pair[0].size), default=0.0)
+    return Check(runtime_name(torch), largest)
 
 
 def _first_cause(error: BaseException) -> Any:

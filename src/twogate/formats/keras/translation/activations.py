@@ -8,6 +8,7 @@ from twogate.errors import ConversionError
 from twogate.formats.keras.calls import decoded
 from twogate.formats.keras.cells import Version, function_name
 from twogate.formats.keras.translation.values import LAYERS, Context, Function, Value, layer
+from twogate.formats.keras.tree import is_kerass_object
 
 VERY_NEGATIVE = -1e9  # what Keras gives a masked score
 
@@ -147,7 +148,8 @@ _LAYER_SETTINGS = ("negative_slope", "alpha", "max_value", "threshold", "axis")
 
 def function_of(activation: Any, version: Version) -> Function:
     """The function of a layer's `activation` setting, which may itself be a layer."""
-    kind = activation.get("class_name") if isinstance(activation, dict) else None
+    kerass = isinstance(activation, dict) and is_kerass_object(activation)
+    kind = activation.get("class_name") if kerass else None
     if kind in ("ReLU", "LeakyReLU", "ELU", "Softmax"):
         config = decoded(activation["config"])
         settings = {name: config[name] for name in _LAYER_SETTINGS if name in config}

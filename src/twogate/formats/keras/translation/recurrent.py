@@ -8,6 +8,7 @@ import numpy as np
 from twogate.core.layers import build_layer, cell_of, weights_of
 from twogate.core.recurrent import Recurrent
 from twogate.errors import ConversionError
+from twogate.formats.contents import STATEFUL_ADVICE
 from twogate.formats.keras.calls import leaves
 from twogate.formats.keras.cells import cell_nodes
 from twogate.formats.keras.translation.values import Context, Value, layer, one_of
@@ -45,6 +46,8 @@ def recurrent(
     recurrent_activation: Any = None,
     use_bias: Any = None,
     reset_after: Any = None,
+    input_dim: Any = None,
+    input_length: Any = None,
 ) -> list[Value]:
     """The settings are read from each direction's own configuration."""
     one_of("merge_mode", merge_mode, "concat", None, *_MERGES)
@@ -68,7 +71,7 @@ def recurrent(
         if starts or names[0] in t.stateful:
             raise ConversionError("stateful=True, and an initial state or several calls")
         t.stateful.extend(names)
-        t.notes[f"{t.node.name} is stateful: use stream() to carry state between calls"] = None
+        t.notes[f"{t.node.name} is stateful: {STATEFUL_ADVICE}"] = None
     sequences = config.get("return_sequences", False)
     zeros = sequences and not t.version.standalone if both else zero_output_for_mask
     run = _Run(t, x, mask, starts, sequences, zeros)

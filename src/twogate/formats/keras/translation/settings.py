@@ -12,16 +12,9 @@ from twogate.formats.keras.translation import attention, recurrent  # noqa: F401
 from twogate.formats.keras.translation.activations import function_of
 from twogate.formats.keras.translation.operations import OPERATIONS, of_tensorflow
 from twogate.formats.keras.translation.values import LAYERS, Function
-from twogate.formats.keras.tree import MODELS, Node
+from twogate.formats.keras.tree import INERT, MODELS, Node
 
 TF_OPERATIONS = ("TFOpLambda", "SlicingOpLambda")
-# The settings of a layer that affect only training or speed, or that describe the layers within it.
-_INERT = re.compile(
-    r".*_(initializer|regularizer|constraint)|name|trainable|dtype|batch_input_shape|input_shape"
-    r"|autocast|seed|rng_type|force_generator|(recurrent_)?dropout|unroll|implementation|use_cudnn"
-    r"|unit_forget_bias|(renorm_)?momentum|renorm_clipping|synchronized|lora_rank|lora_alpha"
-    r"|layer|backward_layer|cell"
-)
 # Those that are taken only when they are off.
 _OFF = ("quantization_config", "renorm", "sliding_window", "use_gate", "sparse", "ragged")
 _OFF_IN_CALLS = ("training", "constants")
@@ -56,7 +49,7 @@ def is_operation(node: Node) -> bool:
 def settings_of(node: Node, keywords: dict[str, Any]) -> dict[str, Any]:
     """What its function is given by keyword: its configuration, and those of one call."""
     if not is_operation(node):
-        used = {name: value for name, value in node.config.items() if not _INERT.fullmatch(name)}
+        used = {name: value for name, value in node.config.items() if not INERT.fullmatch(name)}
         return {
             name: value
             for name, value in (decoded(used) | keywords).items()
@@ -85,7 +78,8 @@ def obstacles(node: Node, version: Version) -> Iterator[str]:
     if node.kind in MODELS and "layers" not in node.config:
         yield described(node, "no list of layers")
     elif node.kind in MODELS or node.kind == "InputLayer" or function_for(node):
-        if details := dict.fromkeys(_unread(node, version)):
+        wide = ["float64 numbers, which only a chain keeps"] * ("float64" in _policy(node))
+        if details := dict.fromkeys([*wide, *unread(node, version)]):
             yield described(node, ", ".join(details))
         # A recurrent layer's cells have been checked in reading them.
         for child in () if node.kind == "RNN" else node.children:
@@ -94,15 +88,15 @@ def obstacles(node: Node, version: Version) -> Iterator[str]:
         yield described(node)
 
 
-def _unread(node: Node, version: Version) -> Iterator[str]:
-    policy = (
-        "" if is_operation(node) or node.kind == "InputLayer" else repr(node.config.get("dtype"))
-    )
-    if re.search("Quantized|_from_|GPTQ|AWQ", policy):
+def _policy(node: Node) -> str:
+    return "" if is_operation(node) or node.kind == "InputLayer" else repr(node.config.get("dtype"))
+
+
+def unread(node: Node, version: Version) -> Iterator[str]:
+    """The settings and call arguments of one layer that neither a graph nor a chain takes."""
+    if re.search("Quantized|_from_|GPTQ|AWQ", _policy(node)):
         yield "quantised weights"
         return
-    if "float64" in policy:
-        yield "float64 numbers, which only a chain keeps"
     function = function_for(node)
     known = inspect.signature(function).parameters if function else {}
     for keywords in [keywords for _, keywords in calls_of(node)] or [{}]:
