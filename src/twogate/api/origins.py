@@ -61,7 +61,11 @@ class File:
         if start is None:
             return Check(None, reason=f"twogate has no runtime for this {contents.format} model")
         try:
-            return originals.compare(model, start)
+            check = originals.compare(model, start)
+            for found in contents.layers.values() if check.steps == 1 else ():
+                if found.original:  # one step from zero leaves the recurrent weights unused
+                    originals.compare(found.layer, found.original)
+            return check
         except ConversionError as error:
             raise ConversionError(
                 f"Cannot convert {self.path.name} exactly: {error}. Nothing was written. "

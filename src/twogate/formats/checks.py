@@ -31,7 +31,7 @@ class Check:
     reason: str | None = None  # why it is unchecked
 
     def figures(self) -> str:
-        steps = f", on up to {self.steps} steps" if self.steps else ""
+        steps = f", on up to {self.steps} step{'s' * (self.steps != 1)}" if self.steps else ""
         return f"largest difference {self.difference:.2g}{steps}"
 
 

@@ -1,6 +1,7 @@
 """Keras's files and live objects, run in Keras to check twogate's reading of them."""
 
 import io
+import json
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from twogate.core.arrays import Array
@@ -16,6 +18,7 @@ from twogate.core.chain import Chain
 from twogate.formats.keras import runtime
 from twogate.formats.keras.calls import leaves
 from twogate.formats.keras.cells import Version, function_name
+from twogate.formats.keras.stores import text
 from twogate.formats.keras.tree import CELL_KINDS, Node
 from twogate.formats.originals import NotRunError, Original, runtime_name
 from twogate.formats.safetensors.model_file import Json
@@ -42,9 +45,9 @@ def of_file(
     for named in _objects(spec | {"compile_config": None}):
         if not _is_inert(keras, named, kinds):
             raise NotRunError(f"Keras would have to import its {named.get('class_name')!r}")
-    installed = Version(keras.__version__)
+    installed, suffix = Version(keras.__version__), ".keras" if zipped else ".h5"
     try:
-        live = runtime.load(keras, content, ".keras" if zipped else ".h5")
+        live = runtime.load(keras, content if zipped else _for_keras_3(content), suffix)
     except Exception as error:  # it has errors of every kind, many lines long
         raise NotRunError(
             f"{runtime_name(keras)} cannot open this file from Keras {version.text}"
@@ -53,6 +56,17 @@ def of_file(
         excuse = f"that may not run a file from Keras {version.text} as its own release did"
     original = of_live(keras, live, root, excuse, model)
     return replace(original, padded=original.padded and not version.drops_masks)
+
+
+def _for_keras_3(content: bytes) -> bytes:
+    """A .h5 file without `time_major=False`, which Keras 2 wrote and Keras 3 refuses."""
+    with h5py.File(copy := io.BytesIO(content), "r+") as file:
+        spec = json.loads(text(file.attrs["model_config"]))
+        for config in (named.get("config") for named in _objects(spec)):
+            if isinstance(config, dict) and config.get("time_major") is False:
+                del config["time_major"]
+        file.attrs["model_config"] = json.dumps(spec)
+    return copy.getvalue()
 
 
 def _objects(value: Any) -> Iterator[Json]:

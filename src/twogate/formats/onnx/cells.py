@@ -49,7 +49,7 @@ def read_node(scope: Scope, node: onnx.NodeProto) -> Found:
         raise ConversionError(PEEPHOLES)
     weights = {role: _weight(scope, role, inputs[role]) for role in "WRB" if role in inputs}
     starts = (inputs[role] for role in ("initial_h", "initial_c") if role in inputs)
-    note = "the file starts it from a learned or computed state, not from zero; pass that as h0"
+    note = "the file starts it from a computed or fixed state that is not zero; pass that as h0"
     notes = (note,) * any(_has_own_numbers(scope, start) for start in starts)
     layer, count = layer_of(node, list(weights.values())), sum(a.size for a in weights.values())
     original = partial(originals.of_node, scope, node, weights)

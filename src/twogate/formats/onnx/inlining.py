@@ -71,8 +71,8 @@ def _give_defaults(model: onnx.ModelProto) -> None:
 
 def _unify_opsets(model: onnx.ModelProto) -> None:
     """The inliner passes over a function that imports another version of any domain."""
-    opset = standard_opset(model)
-    if opset is None and (opset := max(standard_opset(f) or 0 for f in model.functions)):
+    opset = standard_opset(model) or 0
+    if not opset and (opset := max(standard_opset(f) or 0 for f in model.functions)):
         model.opset_import.append(helper.make_opsetid("", opset))
     versions = {entry.domain: entry.version for entry in model.opset_import}
     for function in model.functions:
