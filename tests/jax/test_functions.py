@@ -8,7 +8,7 @@ import pytest
 import twogate as tg
 import twogate.jax
 from twogate.errors import InputError
-from twogate.jax import callbacks, scan
+from twogate.jax import routing, scan
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +20,9 @@ def quick_compilation():
 
 @pytest.fixture
 def float64():
-    with jax.enable_x64():
-        yield
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", False)
 
 
 @pytest.fixture
@@ -204,7 +205,7 @@ def test_half_precision_is_rounded_once():
 
 @pytest.mark.slow
 def test_without_callbacks_it_scans_and_ignores_padding(monkeypatch):
-    monkeypatch.setattr(callbacks, "buffer_callback", None)
+    monkeypatch.setattr(routing, "_kernels_work", lambda: False)
     jax.clear_caches()
     gradient = jax.jit(jax.value_and_grad(loss(our_gru)))
     found = gradient(WEIGHTS, np.where(MASK[..., None], X, np.nan), MASK)

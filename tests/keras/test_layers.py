@@ -14,6 +14,7 @@ import twogate as tg
 import twogate.keras
 from twogate.core import call
 from twogate.errors import InputError
+from twogate.keras import loop
 
 BACKEND = keras.backend.backend()
 slow = pytest.mark.slow
@@ -369,3 +370,19 @@ def test_an_export_runs_without_twogate(tmp_path):
     assert b"callback" not in content
     loaded = tf.saved_model.load(tmp_path / "saved")
     return agree(loaded.serve(x), expected)
+
+
+@pytest.mark.parametrize("change", ["renamed", "another argument"])
+@pytest.mark.parametrize("method", ["inner_loop", "get_dropout_mask", "get_recurrent_dropout_mask"])
+def test_a_keras_with_other_internals_runs_its_own_loop(method, change, monkeypatch, kernel_calls):
+    owner = layers.GRU if method == "inner_loop" else layers.GRUCell
+    with monkeypatch.context() as patch:  # only while we look, since Keras needs the method
+        patch.setattr(owner, method, None if change == "renamed" else lambda self, new: None)
+        monkeypatch.setattr(loop, "_KNOWS_KERAS", loop._knows_keras())
+    x, options = np.ones((2, 3, 2), "f4"), {"dropout": 0.5, "seed": 1}
+    ours, theirs = twogate.keras.GRU(3, **options), layers.GRU(3, **options)
+    ours.build(x.shape), theirs.build(x.shape), ours.set_weights(theirs.get_weights())
+    agree(*(outcome(layer, ops.array(x), [], None, True) for layer in (ours, theirs)))
+    assert not kernel_calls
+    with pytest.warns(UserWarning, match="has changed the methods"):
+        twogate.keras.accelerate(theirs)

@@ -10,14 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 from jax import Array
+from jax.experimental.buffer_callback import buffer_callback
 
 from twogate.core import host
 from twogate.core.host import Signature
-
-try:
-    from jax.experimental.buffer_callback import buffer_callback
-except ImportError:  # it is experimental; without it, every call takes the scan
-    buffer_callback = None  # type: ignore[assignment]
 
 _T = TypeVar("_T")
 
@@ -44,10 +40,6 @@ def spread(values: Iterable[_T], flags: Sequence[bool]) -> list[_T | None]:
     return [next(remaining) if flag else None for flag in flags]
 
 
-def are_available() -> bool:
-    return buffer_callback is not None
-
-
 def _forward(signature: Signature, _context: object, results: Any, *operands: Any) -> None:
     host.forward(signature, [*map(np.asarray, operands)], [*map(np.asarray, results)])
 
@@ -60,7 +52,7 @@ def _backward(derivative: Derivative, _context: object, results: Any, *operands:
 
 def _finish() -> None:
     """JAX runs ahead of Python, and a callback that starts during shutdown aborts the process."""
-    with contextlib.suppress(jax.errors.JaxRuntimeError):
+    with contextlib.suppress(Exception):  # such as a failed trial's
         jax.block_until_ready(jax.live_arrays("cpu"))
         # A program whose results were dropped is still ahead of this one in the device's queue.
         last = buffer_callback(lambda *_: None, jax.ShapeDtypeStruct((), np.float32))

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from twogate.core import arrays
@@ -17,7 +16,7 @@ from twogate.core.cell import DESCRIPTION_KEY, Cell
 from twogate.core.host import Signature
 from twogate.core.weights import Sizes, parse_arrays
 from twogate.errors import InputError
-from twogate.jax import primitives
+from twogate.jax import routing
 
 OPTIONS = tuple(field.name for field in fields(Cell))[1:]
 
@@ -75,7 +74,7 @@ def cell_with(kind: str, options: Mapping[str, Any], description: Any = None) ->
         raise InputError(f"The options of a cell are {', '.join(OPTIONS)}, got {min(unknown)}.")
     if description is None:
         return Cell(kind, **options)
-    if isinstance(description, Tracer):
+    if _is_traced(description):
         raise InputError(
             f"The weights hold {DESCRIPTION_KEY}, which a traced function cannot read. Remove "
             "that entry, and pass the layer's options, such as reset_after=False."
@@ -122,10 +121,19 @@ def run(
     return results
 
 
+def _is_traced(value: Any) -> bool:
+    try:
+        if isinstance(value, Array):
+            np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        return True
+    return False
+
+
 def _array(value: Any, name: str) -> Any:
     if isinstance(value, Array) or getattr(value, "dtype", None) == jnp.bfloat16:
         return value
-    traced = any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(value))
+    traced = any(map(_is_traced, jax.tree.leaves(value)))
     return jnp.asarray(value) if traced else arrays.numbers(value, name)
 
 
@@ -133,7 +141,7 @@ def _steps(name: str, value: ArrayLike, x: Array) -> Any:
     """Lengths or flags. Their values are checked too, unless they are traced."""
     array, batched = _array(value, name), x.ndim == 3
     shape = x.shape[:2] if batched else (1, x.shape[0])
-    if not isinstance(array, Tracer):
+    if not _is_traced(array):
         if name == "lengths":
             return arrays.row_lengths(array, shape, batched)
         return arrays.step_flags(array, name, shape, batched)
@@ -193,7 +201,7 @@ def _run_stack(
     for layer in range(sizes.num_layers):
         own = [part[layer * sizes.directions :][: sizes.directions] for part in state]
         own += ordered[layer * count :][:count]
-        y, *final = primitives.run(signature, y, *own, *flags.values())
+        y, *final = routing.run(signature, y, *own, *flags.values())
         finals.append(final)
     y, state = (
         y.astype(dtype),

@@ -26,22 +26,17 @@ _layer = Primitive("twogate_layer")
 _derivative = Primitive("twogate_derivative")
 
 
-def run(signature: Signature, *operands: Array) -> list[Array]:
-    """y and the final state, from float32 or float64 operands."""
-    if has_kernels() and 0 not in operands[0].shape:
-        results: list[Array] = _layer.bind(*operands, signature=signature, taped=False)
-        return results
-    return scan.run(signature, *operands)
+def run(signature: Signature, *operands: Any) -> list[Array]:
+    """y and the final state."""
+    if 0 in operands[0].shape:
+        return scan.run(signature, *operands)
+    results: list[Array] = _layer.bind(*operands, signature=signature, taped=False)
+    return results
 
 
-def has_kernels() -> bool:
-    """A mesh needs sharding rules, and a search for NaN would stop at the tape's unused parts."""
-    return (
-        callbacks.are_available()
-        and jax.default_backend() == "cpu"
-        and jax.sharding.get_abstract_mesh().empty
-        and not (jax.debug_nans.value or jax.debug_infs.value)
-    )
+def is_on_a_mesh() -> bool:
+    """There the primitives would need sharding rules."""
+    return not jax.sharding.get_abstract_mesh().empty
 
 
 def _layer_types(*operands: Any, signature: Signature, taped: bool) -> list[ShapedArray]:

@@ -2,6 +2,8 @@
 
 import traceback
 
+import keras
+
 
 def called_from(package: str) -> bool:
     """Whether a function of that module or package is running in this thread."""
@@ -10,4 +12,9 @@ def called_from(package: str) -> bool:
 
 
 def is_exporting() -> bool:
-    return called_from("keras.src.export")
+    return called_from(keras.export.ExportArchive.__module__.rpartition(".")[0])
+
+
+def is_in_a_loop_of_keras() -> bool:
+    """Whether `fit`, `evaluate` or `predict` is running."""
+    return called_from(keras.Model.fit.__module__)

@@ -17,11 +17,9 @@ _Model = TypeVar("_Model")
 class _OnKernels(keras.layers.RNN):
     """Keras's own `call` still keeps the states and draws the dropout masks."""
 
-    def inner_loop(
-        self, sequences: Any, initial_state: Any, mask: Any, training: bool = False
-    ) -> Any:
-        found = loop.run(self, sequences, initial_state, mask, bool(training))
-        return found or super().inner_loop(sequences, initial_state, mask, training=training)
+    def inner_loop(self, *arguments: Any, **options: Any) -> Any:
+        found = None if loop.obstacle(self) else loop.run(self, *arguments, **options)
+        return found or super().inner_loop(*arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Keras's own names a method of this class, which pickle would not find in keras.layers.
@@ -61,6 +59,17 @@ def _replace(layer: Any) -> None:
     object.__setattr__(layer, "__class__", _REPLACEMENTS.get(type(layer), type(layer)))
 
 
+def _layers_in(value: Any, seen: set[int]) -> list[Any]:
+    """The layers that are `value` or among its attributes, at any depth."""
+    if id(value) in seen or not isinstance(value, keras.Layer | dict | list | tuple | set):
+        return []
+    seen.add(id(value))
+    if isinstance(value, keras.Layer):
+        return [value, *_layers_in(vars(value), seen)]
+    parts = value.values() if isinstance(value, dict) else value
+    return [layer for part in parts for layer in _layers_in(part, seen)]
+
+
 def accelerate(model: _Model) -> _Model:
     """Put every recurrent layer in a Keras model or layer on the kernels, and return `model`.
 
@@ -69,7 +78,7 @@ def accelerate(model: _Model) -> _Model:
     """
     if not isinstance(model, keras.Layer):
         raise InputError(f"Expected a Keras model or layer, got {type(model).__name__}.")
-    layers = model._flatten_layers()
+    layers = _layers_in(model, set())
     recurrent = [layer for layer in layers if isinstance(layer, keras.layers.RNN)]
     if not recurrent:
         warnings.warn(

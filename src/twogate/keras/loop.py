@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import itertools
 import math
 from typing import Any
@@ -37,8 +38,28 @@ def _cell(cell: Any) -> Cell | None:
     return Cell(_KINDS[type(cell)], bool(getattr(cell, "reset_after", True)), activation, gate)
 
 
+def _knows_keras() -> bool:
+    """Whether the methods that we replace or call, which Keras does not document, are unchanged."""
+
+    def takes(kind: type, method: str, *names: str) -> bool:
+        found = getattr(kind, method, None)
+        return callable(found) and [*inspect.signature(found).parameters][1:] == [*names]
+
+    owners = (layers.RNN, layers.GRU, layers.LSTM, layers.SimpleRNN)
+    masks = itertools.product(_KINDS, ("get_dropout_mask", "get_recurrent_dropout_mask"))
+    return all(
+        takes(owner, "inner_loop", "sequences", "initial_state", "mask", "training")
+        for owner in owners
+    ) and all(takes(kind, method, "step_input") for kind, method in masks)
+
+
+_KNOWS_KERAS = _knows_keras()
+
+
 def obstacle(layer: Any) -> str | None:
     """Why no call of this layer can run on the kernels."""
+    if not _KNOWS_KERAS:
+        return f"Keras {keras.__version__} has changed the methods behind its time loop"
     if _adapter is None:
         return f"the kernels serve PyTorch, JAX and TensorFlow, and the back end is {_BACKEND}"
     if type(layer.cell) not in _KINDS:
@@ -133,17 +154,20 @@ def _shapes_fit(own: Any, cell: Cell, x: Tensor, state: list[Tensor], mask: Any)
     )
 
 
-def run(layer: Any, x: Tensor, state: Any, mask: Any, training: bool) -> tuple[Any, ...] | None:
+def run(
+    layer: Any, sequences: Tensor, initial_state: Any, mask: Any, training: Any = False
+) -> tuple[Any, ...] | None:
     """What `inner_loop` returns: the last output, all outputs, and the final state.
 
-    None leaves the call to Keras's own code.
+    The layer has no `obstacle`. None leaves the call to Keras's own code.
     """
-    if obstacle(layer) or len(x.shape) != 3 or 0 in tuple(x.shape):
+    x, training = sequences, bool(training)
+    if len(x.shape) != 3 or 0 in tuple(x.shape):
         return None
     assert _adapter is not None
     own, cell = layer.cell, _cell(layer.cell)
     assert cell is not None
-    mask, initial = next(iter(keras.tree.flatten(mask))), keras.tree.flatten(state)
+    mask, initial = next(iter(keras.tree.flatten(mask))), keras.tree.flatten(initial_state)
     if mask is not None and layer.unroll:  # the back ends then disagree on masked steps
         return None
     if not (_shapes_fit(own, cell, x, initial, mask) and _adapter.can_run(x, training)):

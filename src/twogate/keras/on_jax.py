@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from jax import Array
 
 from twogate.core.host import Signature
-from twogate.jax import primitives
+from twogate.jax import routing
 from twogate.keras.callers import is_exporting
 
 
 def can_run(x: Array, training: bool) -> bool:
-    return primitives.has_kernels() and not is_exporting()
+    return routing.has_kernels() and not is_exporting()
 
 
 def run(signature: Signature, operands: Sequence[Array], training: bool) -> list[Array]:
-    return primitives.run(signature, *operands)
+    return routing.run(signature, *operands)

@@ -8,17 +8,26 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager.forwardprop_util import push_forwardprop_state
 
 from twogate.core import host
 from twogate.core.arrays import Array
 from twogate.core.call import Shape
 from twogate.core.host import Signature
 from twogate.core.weights import Weights
-from twogate.keras.callers import called_from, is_exporting
+from twogate.keras.callers import called_from, is_exporting, is_in_a_loop_of_keras
 
 Tensor = Any
 _ALIGNMENT = 64  # TensorFlow copies a result that has less
+
+try:  # all that is private to TensorFlow
+    from tensorflow.python.eager.forwardprop_util import push_forwardprop_state
+
+    _xla_context = tf.__internal__.get_enclosing_xla_context
+    with push_forwardprop_state():
+        _xla_context()
+    _HAS_INTERNALS = True
+except (ImportError, AttributeError, TypeError):
+    _HAS_INTERNALS = False
 
 
 def can_run(x: Tensor, training: bool) -> bool:
@@ -27,15 +36,15 @@ def can_run(x: Tensor, training: bool) -> bool:
     Nothing says whether a graph will be saved. Those for training and for Keras's own loops are
     taken to stay here, and all others to leave.
     """
-    if tf.config.list_logical_devices("GPU") or tf.distribute.has_strategy():
+    if not _HAS_INTERNALS or tf.config.list_logical_devices("GPU") or tf.distribute.has_strategy():
         return False
     if tf.executing_eagerly():
         return True
-    if tf.__internal__.get_enclosing_xla_context() is not None or is_exporting():
+    if _xla_context() is not None or is_exporting():
         return False
     if called_from("tensorflow.python.saved_model") or called_from("tensorflow.lite"):
         return False
-    return training or called_from("keras.src.backend.tensorflow.trainer")
+    return training or is_in_a_loop_of_keras()
 
 
 def _empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
@@ -136,17 +145,18 @@ def _scan(signature: Signature, inputs: Sequence[Tensor], flags: Sequence[Tensor
     return [move(tf.where(real, states[0], 0), 0, -2), *(s[-1, ..., None, :, :] for s in states)]
 
 
-@push_forwardprop_state()  # forward mode calls this too, and would keep new tapes from recording
 def _second_order(
     signature: Signature, flags: Sequence[Tensor], given: Sequence[Tensor], *vectors: Tensor
 ) -> Any:
     """The gradient of the backward pass, whose arguments are the inputs and then the upstream."""
-    given = [tf.identity(tensor) for tensor in given]  # apart, even if one was passed twice
-    inputs, upstream = given[: signature.input_count], given[signature.input_count :]
-    with tf.GradientTape() as outer:
-        outer.watch(given)
-        with tf.GradientTape() as inner:
-            inner.watch(inputs)
-            results = _scan(signature, inputs, flags)
-        gradients = inner.gradient(results, inputs, upstream)
-    return outer.gradient(gradients, given, list(vectors), tf.UnconnectedGradients.ZERO)
+    # Forward mode calls this too, and would keep new tapes from recording.
+    with push_forwardprop_state():
+        given = [tf.identity(tensor) for tensor in given]  # apart, even if one was passed twice
+        inputs, upstream = given[: signature.input_count], given[signature.input_count :]
+        with tf.GradientTape() as outer:
+            outer.watch(given)
+            with tf.GradientTape() as inner:
+                inner.watch(inputs)
+                results = _scan(signature, inputs, flags)
+            gradients = inner.gradient(results, inputs, upstream)
+        return outer.gradient(gradients, given, list(vectors), tf.UnconnectedGradients.ZERO)
