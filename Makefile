@@ -57,6 +57,12 @@ test-ports: $(VENV)/build-tools
 	qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu cortex-a53 \
 		build/aarch64/check_kernels 20 baseline baseline
 
+# With micromamba. TESTS chooses some of the tests.
+.PHONY: test-versions test-oldest test-newest
+test-versions: test-oldest test-newest
+test-oldest test-newest: test-%:
+	tests/release/versions.sh $* build/$* $(or $(TESTS),--numprocesses auto --maxprocesses 4)
+
 # NEWEST names the latest Python; PYTHON should then be the oldest.
 test-installs:
 	tests/release/install.sh $(PYTHON) $(or $(NEWEST),$(PYTHON))

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from twogate import _pickles  # noqa: F401  (first, so that it sees the other modules imported)
+from twogate import _extras, _pickles  # noqa: F401  (first, to see the other modules imported)
 from twogate.core.chain import Chain
 from twogate.core.engine import set_num_threads
 from twogate.core.layers import GRU, LSTM, RNN, MinGRU
@@ -73,7 +73,12 @@ def __getattr__(name: str) -> object:
         return importlib.import_module("importlib.metadata").version("twogate")
     for module, names in _LAZY.items():
         if name in names:
-            return getattr(importlib.import_module(f"twogate.{module}"), name)
+            try:
+                return getattr(importlib.import_module(f"twogate.{module}"), name)
+            except ModuleNotFoundError as error:
+                if advice := _extras.explain_missing(error):
+                    error.add_note(advice)
+                raise
     raise AttributeError(f"module 'twogate' has no attribute {name!r}")
 
 

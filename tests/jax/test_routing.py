@@ -74,8 +74,9 @@ def test_a_missing_name_is_noticed(name, rewrite, caplog):
     ("old", "new"),
     [
         ("import buffer_callback", "import gone"),
-        ("_context: object, results: Any", "results: Any"),  # a callback gets other arguments
-        ("host.backward(", "(lambda *given: given[-1][0].fill(0))("),  # or its results are lost
+        # A callback gets other arguments, or its results are lost.
+        pytest.param("_context: object, results: Any", "results: Any", marks=pytest.mark.slow),
+        ("host.backward(", "(lambda *given: given[-1][0].fill(0))("),
     ],
 )
 def test_outputs_and_gradients_stay_the_same(old, new, expected, rewrite):

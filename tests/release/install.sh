@@ -23,9 +23,18 @@ env/bin/python -m build --outdir dist source >build.log 2>&1 || { cat build.log;
 wheel=$(echo dist/*.whl)
 
 fresh "$oldest"
-sed -nE 's/^ +"([a-z0-9_-]+)>=([0-9.]+)",$/\1==\2/p' source/pyproject.toml >lowest.txt
+env/bin/python source/tests/release/lowest.py >lowest.txt
 install --constraint lowest.txt "$wheel"
 use "A wheel, with the oldest requirements"
+
+for packages in numpy torch jax flax "keras jax"; do
+  fresh "$oldest"
+  # shellcheck disable=SC2086  # several words
+  install --constraint source/constraints.txt numpy $packages
+  install --no-deps "$wheel"
+  echo "== Without dependencies, beside $packages"
+  env/bin/python "$project/tests/release/layers_alone.py" "${packages%% *}"
+done
 
 fresh "$newest"
 install dist/*.tar.gz

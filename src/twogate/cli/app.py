@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from twogate._extras import explain_missing
 from twogate._memory import is_out_of_memory
 from twogate.cli import commands
 from twogate.cli.standard_streams import guarded_streams
@@ -52,4 +53,4 @@ def _explained(error: Exception) -> str | None:
     if isinstance(error, OSError):
         place = f"Cannot use {error.filename}" if error.filename else "The system refused"
         return f"{place}: {error.strerror or error}."
-    return None
+    return explain_missing(error)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from types import EllipsisType
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from twogate.core.arrays import Array
+from twogate.graph.axes import normalize_axis_index, normalize_axis_tuple
 from twogate.graph.primitives import Concat, Reshape, Take, View
 from twogate.graph.tensor import Operand, Tensor, apply, compact, constant, full
 

@@ -9,13 +9,13 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from twogate.core.arrays import Array
 from twogate.core.layers import cell_of
 from twogate.core.narrow import NarrowMatrix
 from twogate.core.recurrent import Recurrent
+from twogate.graph.axes import normalize_axis_tuple
 from twogate.graph.moves import broadcast_to, index, reshape, take, transpose
 from twogate.graph.primitives import (
     COMPARISONS,

@@ -127,13 +127,13 @@ def images(x):
 
 def pooling_and_reshaping(x):
     kinds = (L.MaxPooling1D, L.AveragePooling1D)
+    adaptive = hasattr(L, "AdaptiveMaxPooling1D")  # not in Keras 3.10
     return [
         [kind(3, 2, padding)(x) for kind in kinds for padding in ("same", "valid")],
         L.MaxPooling1D(2, 1, "same")(x),
         L.GlobalAveragePooling1D(keepdims=True)(x),
         L.GlobalMaxPooling1D(**FIRST)(x),
-        L.AdaptiveAveragePooling1D(3)(x),
-        L.AdaptiveMaxPooling1D(4)(x),
+        [L.AdaptiveAveragePooling1D(3)(x), L.AdaptiveMaxPooling1D(4)(x)] if adaptive else [],
         L.Reshape((-1, 2, 2))(x),
         L.UpSampling1D(3)(L.Cropping1D((2, 0))(L.ZeroPadding1D((1, 2))(x))),
         L.GaussianNoise(1.0)(L.SpatialDropout1D(0.5)(L.Identity()(x))),

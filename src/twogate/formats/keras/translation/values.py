@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from twogate.core.arrays import Array
 from twogate.core.recurrent import Recurrent
@@ -18,6 +17,7 @@ from twogate.formats.keras.cells import Version
 from twogate.formats.keras.tree import Node, checked_weights
 from twogate.formats.onnx.builder import Builder
 from twogate.formats.onnx.writer import END
+from twogate.graph.axes import normalize_axis_tuple
 
 DTYPES = {"b": np.bool_, "i": np.int64, "f": np.float32}  # narrowest first
 _MOST_PARTS = 4096

@@ -1,10 +1,10 @@
 """Fourier transforms, as products with a constant matrix. A last axis of 2 is a complex number."""
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from twogate.formats.onnx.operators.registry import operator, whole
 from twogate.graph import moves, ops
+from twogate.graph.axes import normalize_axis_index
 from twogate.graph.tensor import Tensor, charge, constant
 
 

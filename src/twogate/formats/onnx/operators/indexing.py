@@ -4,10 +4,10 @@ import math
 from typing import Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from twogate.formats.onnx.operators.registry import known, operator, positions, whole
 from twogate.graph import moves, ops
+from twogate.graph.axes import normalize_axis_index
 from twogate.graph.tensor import Tensor, charge, constant
 
 Reduction = Literal["none", "add", "mul", "max", "min"]

@@ -3,13 +3,13 @@
 from typing import Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from twogate.formats.onnx.operators.convolutions import halves, per_channel
 from twogate.formats.onnx.operators.pointwise import sqrt
 from twogate.formats.onnx.operators.reductions import norm, total
 from twogate.formats.onnx.operators.registry import known, operator
 from twogate.graph import moves, ops
+from twogate.graph.axes import normalize_axis_index
 from twogate.graph.tensor import Tensor, compact
 
 _MOST_MEAN = 8  # in standard deviations, for a batch norm's mean to be folded into its bias

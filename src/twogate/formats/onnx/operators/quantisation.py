@@ -3,12 +3,12 @@
 from typing import Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from twogate.errors import ConversionError
 from twogate.formats.onnx.operators.registry import dtype_of, operator
 from twogate.formats.onnx.operators.shapes import repeat
 from twogate.graph import moves, ops
+from twogate.graph.axes import normalize_axis_index
 from twogate.graph.tensor import Tensor
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from twogate.formats.onnx.operators.pointwise import absolute, exp, log, log1p, scaled
 from twogate.formats.onnx.operators.registry import (
@@ -18,6 +17,7 @@ from twogate.formats.onnx.operators.registry import (
     whole,
 )
 from twogate.graph import moves, nn, ops
+from twogate.graph.axes import normalize_axis_index
 from twogate.graph.tensor import Tensor, charge, constant, full
 
 Reducer = Callable[[Tensor, ops.Axes, bool], Tensor]

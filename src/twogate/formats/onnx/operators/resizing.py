@@ -6,13 +6,13 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from twogate.core.arrays import Array
 from twogate.errors import ConversionError
 from twogate.formats.onnx.operators.registry import ints, known, operator, positions
 from twogate.formats.onnx.operators.shapes import pad, repeat
 from twogate.graph import moves, ops
+from twogate.graph.axes import normalize_axis_tuple
 from twogate.graph.tensor import Tensor, charge, constant
 
 Kernel = Callable[[Array, Array], Array]  # taps' weights, from distances and which are in range

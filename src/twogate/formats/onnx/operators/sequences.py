@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from twogate.formats.onnx.operators.registry import ints, operator, operators, whole
 from twogate.graph import moves
+from twogate.graph.axes import normalize_axis_index
 from twogate.graph.tensor import Tensor, charge, constant
 
 _PART_BYTES = 2048  # about what a tensor and its nodes take

@@ -4,7 +4,6 @@ import math
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from twogate.formats.onnx.operators.registry import (
     Ints,
@@ -16,6 +15,7 @@ from twogate.formats.onnx.operators.registry import (
     positions,
 )
 from twogate.graph import moves, ops
+from twogate.graph.axes import normalize_axis_tuple
 from twogate.graph.tensor import Operand, Tensor, constant, full
 
 if TYPE_CHECKING:
