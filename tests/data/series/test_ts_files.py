@@ -37,8 +37,9 @@ def test_each_spelling_gives_the_same_sequences(tmp_path, content):
 
 
 def test_a_file_may_have_no_labels(tmp_path):
-    file = read(tmp_path, "@classLabel false\n@data\n1,2:3,4\n")
-    assert (file.steps.values.tolist(), file.labels) == ([[1, 3], [2, 4]], None)
+    for end in ("", ":"):
+        file = read(tmp_path, f"@classLabel false\n@data\n1,2:3,4{end}\n")
+        assert (file.steps.values.tolist(), file.labels) == ([[1, 3], [2, 4]], None)
 
 
 @pytest.mark.parametrize(

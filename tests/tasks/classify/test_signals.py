@@ -139,7 +139,7 @@ def test_interleaved_rows_stream_to_the_predictions_of_their_ids(model):
     assert_allclose([answers[1 + row].output for row in last], by_id(model, table), atol=1e-5)
 
 
-def test_what_is_odd_in_a_row_is_noted(model, caplog):
+def test_what_is_odd_in_a_row_is_noted(model):
     lines = ["run,level,noise,gear", "a,1.5,0.5,low", "b,1.5,0.5,new", 'c,"1,5",0.5,low']
     _, plain, new, comma, total = stream_lines(model, [*lines, "Total,4.5,1.5,"])
     assert plain.note is None
@@ -147,8 +147,20 @@ def test_what_is_odd_in_a_row_is_noted(model, caplog):
     assert "unlike those of earlier rows" in comma.note
     assert comma.output.tolist() == plain.output.tolist()
     assert "if it is a total" in total.note
-    model.predict(NEW.assign(run=[*NEW["run"][:-1], "Total"]))
-    assert "took 'Total' as a sequence" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "row", [{"run": "Total"}, {"run": "grand total"}, {"run": "003 Total"}, {"gear": "Sum:"}]
+)
+def test_a_row_of_totals_is_no_sequence(model, row):
+    table = pd.concat([NEW, pd.DataFrame([row | {"step": 99, "level": 1e5}])], ignore_index=True)
+    for use in (model.predict, chosen):
+        with pytest.raises(InputError, match=f"is the '{next(iter(row.values()))}' row"):
+            use(table)
+
+
+def test_a_sequence_may_be_named_total(model):
+    assert "total" in model.predict(NEW.replace({"run": {"003": "total"}}))["run"].tolist()
 
 
 def test_the_stream_command_takes_bare_steps_and_names_the_label(model, cli, tmp_path, monkeypatch):

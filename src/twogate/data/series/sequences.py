@@ -15,7 +15,7 @@ from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
 from twogate.data.messages import counted, flag, quoted
 from twogate.data.series.features import MOST_CATEGORIES, CategoricalColumn, NumericColumn
-from twogate.data.series.totals import names_a_total
+from twogate.data.series.totals import refuse_total_ids, refuse_total_row
 from twogate.data.tables import Table, TableReader, as_written, fold
 from twogate.data.tables.time_columns import describes_time, find_time_columns
 from twogate.errors import InputError
@@ -43,17 +43,18 @@ class Grouping:
     def by(cls, table: Table, column: str) -> Grouping:
         """Group by an id column, with the rows in the table's order. Without one, all are one."""
         if not column:
+            refuse_total_row(table)
             rows = np.arange(len(table.cells))
             return cls(np.array([""], object), np.zeros_like(rows), rows)
         cells = as_written(table.cells[column])
         if (cells == "").any():
+            refuse_total_row(table)
             raise InputError(
                 f"{table.place(cells.index[cells == ''][0])} has no id in column {column!r}. "
                 "Give every row the id of its sequence."
             )
         owners, ids = pd.factorize(cells)
-        if names_a_total(ids[-1]) and (owners == len(ids) - 1).sum() == 1:
-            table.note(f"{table.name}: took {ids[-1]!r} as a sequence. Delete it if it is a total.")
+        refuse_total_ids(table, cells)
         return cls(ids.to_numpy(object), owners, np.arange(len(owners)))
 
     def timed(self, reader: TableReader, columns: Sequence[str]) -> Grouping:

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from twogate.data.tables import Table, as_text
@@ -24,6 +25,17 @@ def refuse_total_row(table: Table) -> None:
                 f"{table.place(table.cells.index[-1])} is the {last[column]!r} row, not an "
                 "observation. Delete it."
             )
+
+
+def refuse_total_ids(table: Table, ids: pd.Series) -> None:
+    """Stop at a long table's lone row with an id such as Total, or "r1 Total" beside r1."""
+    lone = ids[~ids.duplicated(keep=False)]
+    subtotals = lone.str.extract(r"(?i)^(.+) (?:total|average)$", expand=False).isin(ids)
+    if len(found := lone[subtotals | lone.str.fullmatch(_SUMMARY.pattern, case=False)]):
+        raise InputError(
+            f"{table.place(found.index[0])} is the {found.iloc[0]!r} row, not a sequence. Delete "
+            "the rows of totals, or give it another id if it is one."
+        )
 
 
 def refuse_undated_totals(table: Table, values: NDArray[np.float64]) -> None:
