@@ -64,9 +64,8 @@ class Options(plan.Options):
 def _given_weights(option: object, names: Sequence[str]) -> dict[str, float]:
     try:
         if isinstance(option, str):
-            pairs: Any = [
-                part.rsplit("=", 1) for part in re.findall(r"(.*?=[^,=]*)(?:,|$)", option)
-            ]
+            parts = re.findall(r"(.*?=[^,=]*|.+)(?:,|$)", option)  # a label may hold a comma
+            pairs: Any = [part.rsplit("=", 1) for part in parts]
         else:
             pairs = option.items() if isinstance(option, Mapping) else []
         given = {as_written(pd.Series([label]))[0]: float(weight) for label, weight in pairs}
