@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -22,6 +22,7 @@ from twogate.graph.sizes import listed
 from twogate.tasks.base import ChainModel, TaskModel
 
 if TYPE_CHECKING:
+    from twogate.tasks.forecast.model import Forecaster
     from twogate.tasks.forecast.streaming import ForecastStream
     from twogate.tasks.supervised.model import SupervisedModel
     from twogate.tasks.supervised.streaming import SequenceStreams
@@ -127,6 +128,11 @@ class _Session:
         self._table: ForecastStream | SequenceStreams | None = None
         self._columns_in_doubt = False  # after a header that a model with named inputs refused
         self._warning: str | None = None  # about the latest output
+        self._check: Callable[[Array], str | None] | None = None  # of a step's values
+        if isinstance(model, ChainModel) and model.task == "forecast":
+            from twogate.tasks.forecast.streaming import value_check
+
+            self._check = value_check(cast("Forecaster", model)._settings)
 
     def answer(self, line: int, row: Row) -> Answer:
         if not (self._table or self._steps) and (names := self._implied_header(row)):
@@ -134,7 +140,7 @@ class _Session:
             self._table, self.header = self._table_under(header), header
         if self._table:
             output, note = self._table.answer(line, row)
-            return Answer(line, output, self._warning or note)
+            return Answer(line, output, " ".join(filter(None, [self._warning, note])) or None)
         if not self._steps and (row.is_words or line == row.reading.header):
             self._columns_in_doubt = isinstance(self._model, ChainModel)
             self._table = self._table_under(row)
@@ -171,6 +177,8 @@ class _Session:
             self._warning = (
                 "each answer is the model's result for all rows so far, as one sequence."
             )
+        if self._check and not self._warning:
+            self._warning = self._check(x[-1])
         self._steps += len(x)
         return y
 

@@ -73,6 +73,8 @@ def train(
         options = warm_start.settled(
             options, task_class(task).fixed_by(start), defaults_of(task).lr
         )
+    if task in TASKS:
+        data, options = task_class(task).tabulated(data, options, start)
     chosen, own = split_options(task, options)
     from twogate.tasks import lifecycle
     from twogate.training.checkpoint import MARK as CHECKPOINT

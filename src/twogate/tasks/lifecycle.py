@@ -62,6 +62,11 @@ class Task(ABC, Generic[NetworkT]):
         """Prepare: read and split the data, and fit the preprocessing or take that of `init`."""
 
     @classmethod
+    def tabulated(cls, data: Any, options: dict[str, Any], init: Any) -> tuple[Any, dict[str, Any]]:
+        """Turn other forms of data into a table, and add the options that name its columns."""
+        return data, options
+
+    @classmethod
     def fixed_by(cls, init: Any) -> dict[str, Any]:
         """The options that going on from this model settles. Other values are refused."""
         layers = next(iter(init._to_stored().chains.values())).layers

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import fields, is_dataclass
+from types import NoneType
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
 
 Record = TypeVar("Record")
@@ -25,6 +26,8 @@ def from_json(kind: type[Record], value: object) -> Record:
 
 
 def _build(kind: Any, value: object, name: str) -> object:
+    if get_args(kind)[1:] == (NoneType,):  # optional
+        return None if value is None else _build(get_args(kind)[0], value, name)
     if is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
         needed = {
             f.name for f in fields(kind) if f.name in value or "format_version" not in f.metadata

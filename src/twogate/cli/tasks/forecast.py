@@ -14,7 +14,9 @@ Metrics = dict[str, Any]
 
 _BASELINES = {"last_value": "last value", "seasonal": "seasonal", "ridge": "ridge"}
 _COLUMNS = {"rmse": "RMSE", "mae": "MAE", "relative_rmse": "Relative"}
+_ADJUSTMENTS = {"additive": "adjusted for", "log": "taken in logs if positive, and adjusted for"}
 _TIE = 0.001
+_ROUNDING = 1e-4
 
 
 def options(
@@ -64,6 +66,8 @@ def print_training(report: Metrics) -> None:
         f"{report['window']}{spacing}."
     )
     results.print(f"Inputs: {', '.join(report['inputs'])}")
+    if adjustment := _ADJUSTMENTS.get(report["adjustment"]):
+        results.print(f"Each series is {adjustment} its own season and drift.")
     results.print(
         f"Rows: {rows['training']:,} training, {rows['validation']:,} validation, "
         f"{rows['test']:,} test ({' to '.join(report['test_span'])}). "
@@ -79,7 +83,14 @@ def print_training(report: Metrics) -> None:
         results.print(f"The test rows reach only {report['scored_steps']} steps ahead.")
     _print_verdicts(report, baselines)
     with_it, without = report["rmse"], report["without_recurrent"]["rmse"]
-    if not report["best_epoch"]:
+    for target, name in report["fallback"].items():
+        results.print(
+            f"On validation, the {_BASELINES[name]} baseline did clearly better than the trained "
+            f"model, so the saved model forecasts {target} by that baseline."
+        )
+    if len(report["fallback"]) == len(report["target"]):
+        results.print(f"The {cell} adds nothing to it.")
+    elif not report["best_epoch"] and with_it == without:
         results.print(f"The {cell} did not help on validation, so the linear skip works alone.")
     elif without:
         effect = "lowers" if with_it < without else "raises"
@@ -148,7 +159,7 @@ def _print_verdicts(own: Metrics, baselines: dict[str, Metrics]) -> None:
             for metrics in (own, *baselines.values())
         )
         best, name = min(zip(others, baselines, strict=True))
-        if best < error:
+        if best < error * (1 - _ROUNDING):
             gap = _share(1 - best / error)
             verdict = f"The {name} baseline wins: its RMSE is {gap} below the model's."
         elif best <= error * (1 + _TIE):

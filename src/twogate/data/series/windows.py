@@ -24,6 +24,7 @@ class Windows:
     series: NDArray[np.intp]  # (positions,)
     positions: NDArray[np.intp]  # the pairs in use; position p has inputs from step p onwards
     norm: InstanceNorm | None = None  # if set, `x` and `y` are normalised by it
+    weights: Array | None = None  # (positions,): how much each counts in learning, 1 on average
 
     @classmethod
     def over(
@@ -65,7 +66,7 @@ class Windows:
         """Copy out the targets (batch, horizon, targets), with NaN for those not observed."""
         y = self.targets[self.positions]
         y[np.arange(y.shape[1]) >= self.reach[self.positions, None]] = np.nan
-        return self.norm.of_targets(y, self.positions, self.inputs.shape[1]) if self.norm else y
+        return self.norm.of_targets(y, self.positions) if self.norm else y
 
     def normalised(self, norm: InstanceNorm | None) -> Windows:
         """Rescale for learning, which leaves out the windows whose targets have never moved."""

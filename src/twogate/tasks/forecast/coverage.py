@@ -44,6 +44,15 @@ class TrainingCoverage:
         runs = {_fingerprint(series, end) for end in np.flatnonzero(ends).tolist()}
         return cls((), tuple(sorted(run for run in runs if run is not None)))
 
+    def __or__(self, other: TrainingCoverage) -> TrainingCoverage:
+        spans = {span.name: span for span in self.spans}
+        for new in other.spans:
+            old = spans.get(new.name, new)
+            spans[new.name] = Span(new.name, min(old.first, new.first), max(old.last, new.last))
+        return TrainingCoverage(
+            tuple(spans.values()), tuple(sorted({*self.fingerprints, *other.fingerprints}))
+        )
+
     def steps_in(self, series: Series) -> Array:
         """Mark the steps of `series` that the model has learned from."""
         timeline = series.timeline

@@ -5,7 +5,7 @@ Everything here works on standardised series whose first columns are the targets
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +22,13 @@ _MOST_WINDOWS = 60_000
 _ANCHOR_MARGIN = 0.002  # following the level is the safer bet, so it wins a near tie
 _CALENDAR_MARGIN = 0.02
 
+_Groups = Sequence[
+    tuple[Array, list[int]]
+]  # a mask of windows, and the outputs known in just those
+_System = tuple[
+    Array, Array, Array
+]  # the solution is basis @ (rotated y / (eigenvalues + penalty))
+
 
 @dataclass(frozen=True)
 class Regression:
@@ -32,6 +39,7 @@ class Regression:
     rule: Linear
     penalty: float = 1.0
     ahead: CovariateColumns | None = None  # each fit gives the rule these features' effects
+    branch: Callable[[Array], Array] | None = None  # is added to the forecast, and stays as it is
 
     def fit(self, windows: Windows) -> Linear:
         """Fit with this regression's own penalty."""
@@ -41,7 +49,9 @@ class Regression:
         """Choose the strongest penalty that `validation` cannot tell from the best."""
         validation = validation.thinned(5000)
         fits = self._shifted(training)._fits(training, PENALTIES)
-        errors = np.array([score(of_inputs(fit), validation).rmse for fit in fits])
+        errors = np.array(
+            [score(of_inputs(self._with_branch(fit)), validation).rmse for fit in fits]
+        )
         index = int(np.argmax(errors <= errors.min() * (1 + _doubt(validation))))
         chosen = replace(self, penalty=PENALTIES[index])
         return TunedRegression(chosen, chosen.fit(training), errors[index])
@@ -58,30 +68,58 @@ class Regression:
         if whole.mean() > 0.8 and whole.sum() > 500:  # then one factorisation serves all outputs
             windows, known = windows[whole], known[whole]
         spread = anchored_spread(windows, self.anchored)
-        gram, cross = self._moments(windows, spread)
-        solved = np.empty((len(penalties), *cross.shape))
         patterns: dict[bytes, list[int]] = {}
         for output, column in enumerate(known.T):
             patterns.setdefault(column.tobytes(), []).append(output)
-        for outputs in patterns.values():
-            unknown = self._moments(windows[~known[:, outputs[0]]], spread)[0]
-            values, vectors = np.linalg.eigh(gram - unknown)
-            rotated = vectors.T @ cross[:, outputs]
+        groups = [(known[:, outputs[0]], outputs) for outputs in patterns.values()]
+        solve = self._dual if len(windows) <= self.used.sum() else self._primal
+        solved = np.empty((len(penalties), self.used.sum() + 1, known.shape[1]))
+        systems = solve(windows, spread, groups)
+        for (_, outputs), (basis, values, rotated) in zip(groups, systems, strict=True):
             for solution, penalty in zip(solved, penalties, strict=True):
-                solution[:, outputs] = vectors @ (rotated / (values + penalty)[:, None])
+                solution[:, outputs] = basis @ (rotated / (values + penalty)[:, None])
         return (self._as_linear(solution, spread) for solution in solved)
 
+    def _primal(self, windows: Windows, spread: Array, groups: _Groups) -> Iterator[_System]:
+        """Decompose XᵀX, which is the smaller where windows outnumber columns."""
+        gram, cross = self._moments(windows, spread)
+        for rows, outputs in groups:
+            values, vectors = np.linalg.eigh(gram - self._moments(windows[~rows], spread)[0])
+            yield vectors, values, vectors.T @ cross[:, outputs]
+
+    def _dual(self, windows: Windows, spread: Array, groups: _Groups) -> Iterator[_System]:
+        """Decompose XXᵀ, which gives the same solutions."""
+        blocks = (self._design(block, spread) for block in windows.blocks())
+        design, y = map(np.concatenate, zip(*blocks, strict=True))
+        kernel = design @ design.T
+        for rows, outputs in groups:
+            values, vectors = np.linalg.eigh(kernel[np.ix_(rows, rows)])
+            yield design[rows].T @ vectors, values, vectors.T @ y[np.ix_(rows, outputs)]
+
     def _moments(self, windows: Windows, spread: Array) -> tuple[Array, Array]:
-        """Return XᵀX and Xᵀy, with a constant as the last column and zero for an unknown y."""
+        """Return XᵀX and Xᵀy."""
         size = self.used.sum() + 1
         gram, cross = np.zeros((size, size)), np.zeros((size, len(self.rule.bias)))
         for block in windows.blocks():
-            x, y = block.x(), block.y()
-            design = np.ones((len(x), size))
-            design[:, :-1] = ((x - x[:, -1:] * self.anchored) / spread)[:, self.used]
+            design, y = self._design(block, spread)
             gram += design.T @ design
-            cross += design.T @ np.nan_to_num(y.reshape(len(y), -1) - self.rule(x))
+            cross += design.T @ y
         return gram, cross
+
+    def _design(self, block: Windows, spread: Array) -> tuple[Array, Array]:
+        """Return X, with a constant as the last column, and y, with zero where it is unknown."""
+        x, y = block.x(), block.y()
+        design = np.ones((len(x), self.used.sum() + 1))
+        design[:, :-1] = ((x - x[:, -1:] * self.anchored) / spread)[:, self.used]
+        y = np.nan_to_num(y.reshape(len(y), -1) - self._with_branch(self.rule)(x))
+        if block.weights is None:
+            return design, y
+        roots = np.sqrt(block.weights[block.positions, None])
+        return design * roots, y * roots
+
+    def _with_branch(self, linear: Linear) -> Callable[[Array], Array]:
+        branch = self.branch
+        return linear if branch is None else lambda x: linear(x) + branch(x)
 
     def _as_linear(self, solution: Array, spread: Array) -> Linear:
         weight = np.zeros((solution.shape[1], *self.used.shape))
@@ -101,12 +139,27 @@ class TunedRegression:
     error: float
 
 
-def ridge_baseline(training: Windows, validation: Windows, encoding: FeatureEncoding) -> Linear:
+def ridge_baseline(
+    training: Windows, validation: Windows, encoding: FeatureEncoding
+) -> TunedRegression:
     """Plain ridge regression on a window of the table's columns, tuned on validation."""
     used = _used_cells(training, encoding)
     plain = np.zeros(used.shape[1], bool)
     regression = Regression(used, plain, best_rule([training], plain, 1))
-    return regression.tune(training, validation).linear
+    return regression.tune(training, validation)
+
+
+def skip_around(
+    skip: Linear,
+    branch: Callable[[Array], Array],
+    anchored: Array,
+    training: Windows,
+    validation: Windows,
+    encoding: FeatureEncoding,
+) -> TunedRegression:
+    """Tune a skip for new data, of which a strong penalty leaves a trained model as it is."""
+    regression = Regression(_used_cells(training, encoding), anchored, skip, branch=branch)
+    return regression.tune(training, validation)
 
 
 def choose_skip(

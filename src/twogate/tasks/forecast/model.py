@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
@@ -13,15 +14,17 @@ from twogate._files import StrPath
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.data.batching import evenly_spread
+from twogate.data.messages import note
 from twogate.data.reading import with_reading
 from twogate.data.series.history import Series
 from twogate.data.tables import Source
 from twogate.errors import InputError
 from twogate.formats.safetensors.model_file import StoredTask
 from twogate.tasks.base import ChainModel, Examples, TaskModel
+from twogate.tasks.forecast.arrays import Data, as_table, is_table
+from twogate.tasks.forecast.backtest import rows_of
 from twogate.tasks.forecast.metrics import Evaluation
 from twogate.tasks.forecast.settings import Settings
-from twogate.tasks.settings import from_json, to_json
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,18 +62,21 @@ class Forecaster(TaskModel):
 
     def predict(
         self,
-        data: Source,
+        data: Data,
         *,
         plot: StrPath | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
         """Forecast the steps after each series' last observed target, one row a step.
 
+        Here and below, `data` may also be a pandas Series, an array, or a list or dict of those.
         With `plot`, also draw the history and the forecast into that .png, .svg or .pdf file.
         """
         settings = self._settings
-        series, steps = settings.read_to_forecast(with_reading(data, **reading))
-        values = self._next_steps(series)
+        series, steps = settings.read_to_forecast(self._table(data, reading))
+        positions = series.timeline.lasts + 1 - settings.window
+        blocks = np.array_split(positions, -(-len(positions) // 256))
+        values = np.concatenate([self._forecast(series, block) for block in blocks])
         if plot is not None:
             from twogate.tasks.forecast.plot import draw
 
@@ -80,41 +86,70 @@ class Forecaster(TaskModel):
         given = np.arange(settings.horizon) < steps[:, None]
         return frame.join(forecasts)[given.ravel()].reset_index(drop=True)
 
-    def _next_steps(self, series: Series) -> Array:
-        """Forecast (series, horizon, targets, values), with no more digits than were computed."""
+    def _table(self, data: Data, reading: dict[str, Any]) -> Source:
+        settings = self._settings
+        table = data if is_table(data) else as_table(data, settings.targets, settings.ids)[0]
+        return with_reading(cast("Source", table), **reading)
+
+    def _forecast(self, series: Series, positions: Array) -> Array:
+        """Forecast (windows, horizon, targets, values), with no more digits than were computed."""
         settings, norm = self._settings, series.norm
-        positions = series.timeline.lasts + 1 - settings.window
-        blocks = np.array_split(positions, -(-len(positions) // 256))
-        y = np.concatenate([self._finite(series.x(settings.window, block)) for block in blocks])
+        y = self._finite(series.x(settings.window, positions))
         y = y.reshape(len(y), settings.horizon, len(settings.targets), -1)
         if norm:
             return norm.rounded(norm.undo(y, positions), positions)
         return y.astype(str).astype(np.float64)  # or float32's 12.3 is 12.300000190734863
 
-    def evaluate(self, data: Source, **reading: Any) -> dict[str, Any]:
+    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         """Forecast from every window of the table, and return `rmse` and `mae` over all steps.
 
         Warns if the model has learned from some of these rows. `unseen` then holds the errors on
         the rows that follow them, if there are any.
         """
-        settings = self._settings
-        series = settings.read(with_reading(data, **reading), settings.window + 1)
-        timeline, evaluation = series.timeline, Evaluation(settings, series, series.all_steps)
+        return self._metrics(self._evaluation(data, reading))
+
+    def backtest(self, data: Data, **reading: Any) -> pd.DataFrame:
+        """Return the forecasts that `evaluate` scores, a row for each origin, step and target.
+
+        `origin` is the time of the last row that a forecast has seen or, without times, its number.
+        `step` counts from 1. Beside `forecast` and `actual` are any ids, time and quantiles.
+        """
+        evaluation = self._evaluation(data, reading)
+        if flattering := self._seen(evaluation.series)[1]:
+            note(flattering)
+        return self._rows(evaluation)
+
+    def _evaluation(self, data: Data, reading: dict[str, Any]) -> Evaluation:
+        series = self._settings.read(self._table(data, reading), self._settings.window + 1)
+        return Evaluation(self._settings, series, series.all_steps)
+
+    def _rows(self, evaluation: Evaluation) -> pd.DataFrame:
+        return rows_of(evaluation, partial(self._forecast, evaluation.series))
+
+    def _seen(self, series: Series) -> tuple[Array, str]:
+        """Mark the scored steps that the model has learned from, and say so if there are any."""
+        settings, timeline = self._settings, series.timeline
         scored = np.isfinite(series.targets).any(axis=1) & (timeline.age >= settings.window)
         seen = settings.seen.steps_in(series) & scored
+        if not seen.any():
+            return seen, ""
+        return seen, (
+            f"The model has already seen {seen.sum():,} of the {scored.sum():,} rows scored "
+            f"(it was trained on them, up to {timeline[seen].span[1]}), so this error "
+            "flatters it. Go by the test error from training, or evaluate on later rows."
+        )
+
+    def _metrics(self, evaluation: Evaluation) -> dict[str, Any]:
+        settings, series = self._settings, evaluation.series
+        seen, flattering = self._seen(series)
         metrics = evaluation.in_full(evaluation.errors(self._finite)) | {
             "windows": len(evaluation.windows),
             "seen_rows": int(seen.sum()),
             "baselines": evaluation.baselines(),
         }
-        if seen.any():
-            warnings.warn(
-                f"The model has already seen {seen.sum():,} of the {scored.sum():,} rows scored "
-                f"(it was trained on them, up to {timeline[seen].span[1]}), so this error "
-                "flatters it. Go by the test error from training, or evaluate on later rows.",
-                stacklevel=2,
-            )
-            if (later := Evaluation(settings, series, timeline.after_last(seen))).windows:
+        if flattering:
+            warnings.warn(flattering, stacklevel=3)
+            if (later := Evaluation(settings, series, series.timeline.after_last(seen))).windows:
                 metrics["unseen"] = later.in_full(later.errors(self._finite))
         return metrics
 
@@ -129,7 +164,7 @@ class Forecaster(TaskModel):
 
     def _examples(self, data: Source, *, most: int) -> dict[str, Examples]:
         window = self._settings.window
-        series = self._settings.read(data, window)
+        series = self._settings.read(self._table(data, {}), window)
         positions = np.flatnonzero(series.timeline.age >= window - 1) + 1 - window
         x = series.x(window, positions[evenly_spread(len(positions), most)])
         examples = Examples(
@@ -141,16 +176,20 @@ class Forecaster(TaskModel):
         return {"network": examples}
 
     def _to_stored(self) -> StoredTask:
-        settings = to_json(self._settings) | {"report": self.report}
-        version = self._settings.spacing.format_version
-        return StoredTask(self.task, {"network": self.chain}, settings, version=version)
+        settings, hints = self._settings.to_stored()
+        version = 2 if "adjustment" in settings else self._settings.spacing.format_version
+        settings["report"] = self.report
+        return StoredTask(self.task, {"network": self.chain}, settings, version, hints)
 
     @classmethod
     def _from_stored(cls, stored: StoredTask) -> Self:
         settings = dict(stored.settings)
         report = dict(settings.pop("report"))
         return cast(
-            Self, forecaster(stored.chains["network"], from_json(Settings, settings), report)
+            Self,
+            forecaster(
+                stored.chains["network"], Settings.from_stored(settings, stored.hints), report
+            ),
         )
 
     def __repr__(self) -> str:
@@ -169,9 +208,9 @@ class ChainForecaster(Forecaster, ChainModel):
     (batch, outputs) as `output_names` does.
     """
 
-    def last_window(self, data: Source, **reading: Any) -> Array:
+    def last_window(self, data: Data, **reading: Any) -> Array:
         """Return the encoded rows (window, features) that `predict` gives to the chain."""
-        series, _ = self._settings.read_to_forecast(with_reading(data, **reading))
+        series, _ = self._settings.read_to_forecast(self._table(data, reading))
         return series.inputs[-self._settings.window :].astype(self.chain.dtype)
 
 

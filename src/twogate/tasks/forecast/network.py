@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
-from twogate.core.stages import Dense
+from twogate.core.stages import Dense, Scale
 from twogate.core.time_stages import Centre, Last
 from twogate.data.series.features import FeatureEncoding
 from twogate.data.series.windows import Windows
@@ -24,7 +24,6 @@ from twogate.training.loop import Loss
 from twogate.training.options import TrainingOptions
 from twogate.training.recipe import Recipe
 
-VALIDATION_WINDOWS = 10_000
 _EPOCH_STEPS = 1_500_000  # windows times their length; an epoch of a longer series is a sample
 RECIPE = Recipe(weight_decay=0.1, average_epochs=1.0)
 
@@ -52,7 +51,11 @@ class Branch(ABC):
     def chain_of(self, network: TrainableChain) -> Chain: ...
 
     def batches(self, size: int, rng: np.random.Generator) -> Sequence[Array]:
-        order = rng.permutation(len(self.windows))[: self._per_epoch]
+        if self.windows.weights is None:
+            order = rng.permutation(len(self.windows))[: self._per_epoch]
+        else:
+            weights = self.windows.weights[self.windows.positions]
+            order = rng.choice(len(weights), self._per_epoch, p=weights / weights.sum())
         return np.array_split(order, -(-len(order) // size))
 
     def noisy(self, x: Array, device: torch.device) -> Tensor:
@@ -72,7 +75,10 @@ class Branch(ABC):
 
 
 class Correction(Branch):
-    """Learns what the skip gets wrong in each window. It starts by adding nothing."""
+    """Learns what the skip gets wrong in each window. It starts as `init`, or by adding nothing.
+
+    The loss is the squared error. In weighted windows it is the absolute one, except for counts.
+    """
 
     def __init__(
         self,
@@ -81,9 +87,13 @@ class Correction(Branch):
         anchored: Array,
         options: TrainingOptions,
         skip: Linear,
+        init: Chain | None = None,
     ) -> None:
         super().__init__(windows, encoding, anchored, options)
         self.skip = skip
+        if init and isinstance(last := init.stages[-1], Scale):
+            self._size = last.factor
+            return
         count, _, squared = score(of_inputs(skip), windows).by_step.sum(axis=1)
         size = np.maximum(np.sqrt(squared / np.maximum(count, 1)), 1e-9)
         self._size = np.resize(size, len(skip.bias))  # (horizon * targets,)
@@ -95,10 +105,28 @@ class Correction(Branch):
         known = np.isfinite(residual)
         output = network(self.noisy(x, device)) * as_tensor(known, device)
         truth = as_tensor(np.where(known, residual, 0), device)
-        return Loss(nn.functional.mse_loss(output, truth, reduction="sum"), int(known.sum()))
+        if windows.weights is None or windows.norm is None:
+            return Loss(nn.functional.mse_loss(output, truth, reduction="sum"), int(known.sum()))
+        counts = np.tile(windows.norm.floored[windows.positions], windows.targets.shape[1])
+        error = output - truth
+        terms = torch.lerp(error.abs(), error.square() / 2, as_tensor(counts, device))
+        return Loss(terms.sum(), int(known.sum()))
 
-    def chain_of(self, network: TrainableChain) -> Chain:
-        return Chain([network.to_chain(), scale_stage(self._size, np.float32)])
+    def chain_of(self, network: TrainableChain, learned: Array | bool = True) -> Chain:
+        """The outputs that are not marked as `learned` are 0."""
+        *body, head = network.to_chain().stages
+        assert isinstance(head, Dense)
+        weight, bias = map(np.asarray, head.parameters())
+        head = Dense((weight.T * learned).T, bias * learned)
+        return Chain([*body, head, scale_stage(self._size, np.float32)])
+
+
+def centred_columns(branch: Chain) -> Array:
+    """Mark the columns that a branch takes relative to their last value."""
+    first = branch.stages[0]
+    return (
+        first.weight != 0 if isinstance(first, Centre) else np.zeros(branch.input_size or 0, bool)
+    )
 
 
 def as_tensor(array: Array, device: torch.device) -> Tensor:

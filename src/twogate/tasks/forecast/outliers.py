@@ -26,6 +26,11 @@ class ValueRange:
     def of(cls, values: Array) -> ValueRange:
         return cls(tuple(np.nanmin(values, 0).tolist()), tuple(np.nanmax(values, 0).tolist()))
 
+    def __or__(self, other: ValueRange) -> ValueRange:
+        return ValueRange(
+            tuple(map(min, self.low, other.low)), tuple(map(max, self.high, other.high))
+        )
+
 
 def find_outliers(series: Series, encoding: FeatureEncoding, test: Array) -> Array:
     """Mark a few `test` values (steps, numeric columns) that lie far beyond the earlier ones.

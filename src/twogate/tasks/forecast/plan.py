@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from twogate.core.arrays import Array
 from twogate.data.messages import flag
+from twogate.data.series.adjustment import Kind
 from twogate.data.series.covariates import choose_future_covariates, filled_ahead, steps_known
 from twogate.data.series.feature_selection import select_features
 from twogate.data.series.features import FeatureEncoding
@@ -16,11 +17,13 @@ from twogate.data.series.history import Series, encode, read_history
 from twogate.data.series.ids import Ids
 from twogate.data.series.time_grid import Sampling
 from twogate.data.series.timeline import Timeline
-from twogate.data.tables import Source, TableReader, read_table
+from twogate.data.tables import Source, Table, TableReader, fold, read_table
+from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.table import Names, Values, as_list
 from twogate.data.tables.time_columns import find_time_columns
 from twogate.errors import InputError
 from twogate.tasks.forecast.coverage import TrainingCoverage
+from twogate.tasks.forecast.domain import Domain
 from twogate.tasks.forecast.outliers import ValueRange, describe_first, find_outliers
 from twogate.tasks.forecast.scoring import naive, scorable, score
 from twogate.tasks.forecast.settings import MOST_STEPS, Settings
@@ -61,87 +64,182 @@ class Plan:
     outliers: Array  # (steps, numeric columns); a target so marked is scored but never learned
     notes: list[str]
 
+    def adjusted(self, kind: Kind) -> Plan:
+        settings = replace(self.settings, adjustment=kind)
+        series = other = settings.adjusted(self.series)
+        if self.validation_series is not self.series:
+            other = settings.adjusted(self.validation_series)
+        return replace(self, settings=settings, series=series, validation_series=other)
 
-def make_plan(data: Source, own: Options) -> Plan:
-    """Read and split the table. Whatever is learned from it here comes from the training part."""
-    window, horizon, validation = own.window, own.horizon, own.validation
-    for option, value in (("window", window), ("horizon", horizon)):
-        if value is not None:
-            check_count(option, value, 1, MOST_STEPS)
-    levels = _quantiles(own.quantiles)
-    table = read_table(data, expect=as_list(own.target) + as_list(own.id))
-    reader = TableReader(table, as_list(own.missing))
-    targets = table.find_all(own.target)
-    history = _history(
-        reader, targets, own.id, own.time, Sampling(own.spacing, own.absent, own.resample)
-    )
-    split = Split.of(history, validates=validation is None)
-    fitting_window(table, history, split, window, horizon or usual_horizon(history, []))
 
-    chosen = None if own.features is None else table.find_all(own.features)
-    named = None if own.known is None else table.find_all(own.known)
-    taken = [*targets, *history.key_columns]
-    if clash := [column for column in named or () if column in taken]:
-        raise InputError(
-            f"{flag('known')} takes features, and {clash[0]!r} is a target, id or time."
-        )
-    others = [c for c in (table.columns if chosen is None else chosen) if c not in taken]
-    planned = filled_ahead(reader, history, others) if named is None else named
-    encoding = select_features(
-        reader, history[split.training], targets, chosen, named or (), planned
-    )
-    reaches = steps_known(reader, history, encoding, planned, doubting=named is None)
-    horizon = int(horizon or usual_horizon(history, list(reaches.values())))
-    window = fitting_window(table, history, split, window, horizon)
-    encoding = choose_future_covariates(table, encoding, named, reaches, window, horizon)
-    _check_size(encoding, window, horizon, len(levels))
+class Planner:
+    """Reads and splits the table once. Whatever it learns comes from the training part.
 
-    series = encode(reader, history, encoding, window, horizon)
-    outliers = find_outliers(series, encoding, split.test)
-    if outliers.any():
-        table.note(
-            f"{describe_first(outliers, series, encoding)} is far outside the earlier values. "
-            "Empty the cell if it is a mistake."
-        )
-    if history.ids and len(short := history.shorter_than(window + 1)):
-        table.note(
-            f"{len(short):,} series had no more rows than the window of {window:,}, and so "
-            f"nothing to learn from: {history.ids.listed(short)}."
-        )
-    table.log_notes()
-    middle = {"validation": split.middle} if validation is None else {}
-    for name, part in {"training": split.training, **middle, "test": split.test}.items():
-        _check_part(f"The {name} part of {table.name}", series, part, window, horizon)
+    Given the settings of a model to go on from, it learns nothing and keeps those.
+    """
 
-    settings = Settings(
-        encoding=encoding,
-        ids=history.ids.columns if history.ids else (),
-        time=history.columns,
-        spacing=history.spacing,
-        missing=tuple(as_list(own.missing)),
-        decimal=reader.unusual_decimal,
-        sheet=table.sheet,
-        window=window,
-        horizon=horizon,
-        quantiles=levels,
-        season=_season(series, window, horizon, ~split.test),
-        extremes=ValueRange.of(np.where(outliers, np.nan, series.inputs[:, : outliers.shape[1]])),
-        seen=TrainingCoverage.of(series),
-    )
-    other, held_out = series, split.middle
-    if validation is not None:
-        other = settings.read(validation, window + 1)
-        held_out = other.all_steps
-        _check_part("The validation table", other, held_out, window, horizon)
-        if settings.seen.steps_in(other)[other.timeline.age >= window].any():
-            table.note("The validation rows overlap the table's, so errors may be too low.")
-    if levels and (spare := held_out.sum() + split.test.sum()) < _FEW_TO_CALIBRATE:
-        table.note(
-            f"The quantiles are rough, since only {spare} rows were held out to set them by."
+    def __init__(self, data: Source, own: Options, init: Settings | None = None) -> None:
+        for option, value in (("window", own.window), ("horizon", own.horizon)):
+            if value is not None:
+                check_count(option, value, 1, MOST_STEPS)
+        sampling = Sampling(own.spacing, own.absent, own.resample)
+        if init:
+            init = replace(init, missing=tuple(as_list(own.missing)) or init.missing)
+            self.reader, self.history = init.history(data)
+            _check_kept(self.reader.table, own, init)
+        else:
+            self.quantiles = _quantiles(own.quantiles)
+            table = read_table(data, expect=as_list(own.target) + as_list(own.id))
+            self.reader = TableReader(table, as_list(own.missing))
+            self.history = _history(self.reader, table.find_all(own.target), own.id, own.time, sampling)
+        self.own, self.init, self.table = own, init, self.reader.table
+        self.split = Split.of(self.history, validates=own.validation is None)
+        if init:
+            self.encoding, self.horizon = init.encoding, init.horizon
+            self.quantiles = init.quantiles
+            self.window = self._fitting(init.window, init.horizon)
+        else:
+            self._choose_inputs()
+
+    def plan(self) -> Plan:
+        table, history, split, window = self.table, self.history, self.split, self.window
+        encoding, validation = self.encoding, self.own.validation
+        _check_size(encoding, window, self.horizon, len(self.quantiles))
+        series = encode(self.reader, history, encoding, window, self.horizon)
+        outliers = find_outliers(series, encoding, split.test)
+        if outliers.any():
+            table.note(
+                f"{describe_first(outliers, series, encoding)} is far outside the earlier values. "
+                "Empty the cell if it is a mistake."
+            )
+        if history.ids and len(short := history.shorter_than(window + 1)):
+            table.note(
+                f"{len(short):,} series had no more rows than the window of {window:,}, and so "
+                f"nothing to learn from: {history.ids.listed(short)}."
+            )
+        table.log_notes()
+        middle = {"validation": split.middle} if validation is None else {}
+        parts = {"training": split.training, **middle, "test": split.test}
+        settings = self._settings(series, outliers)
+        series = settings.adjusted(series)
+        for name, part in parts.items():
+            _check_part(f"The {name} part of {table.name}", series, part, window, self.horizon)
+
+        domain = Domain.of(series, settings.extremes, encoding, settings.spacing)
+        other, held_out = series, split.middle
+        if validation is not None:
+            other = settings.read(validation, window + 1)
+            held_out = other.all_steps
+            _check_part("The validation table", other, held_out, window, self.horizon)
+            if settings.seen.steps_in(other)[other.timeline.age >= window].any():
+                table.note("The validation rows overlap the table's, so errors may be too low.")
+            values = ValueRange.of(other.inputs[:, : outliers.shape[1]])
+            domain |= Domain.of(other, values, encoding, settings.spacing)
+        if self.init:
+            domain = domain | self.init.domain if self.init.domain else domain
+            if (self.init.seen.steps_in(series) & split.test).any():
+                table.note(
+                    f"The model of {flag('init')} has seen test rows, so errors may be too low."
+                )
+        if self.quantiles and (spare := held_out.sum() + split.test.sum()) < _FEW_TO_CALIBRATE:
+            table.note(
+                f"The quantiles are rough, since only {spare} rows were held out to set them by."
+            )
+        table.log_notes()
+        settings = replace(settings, domain=domain)
+        return Plan(
+            settings, series, split.training, split.test, other, held_out, outliers, table.notes
         )
-    table.log_notes()
-    return Plan(
-        settings, series, split.training, split.test, other, held_out, outliers, table.notes
+
+    def over(self, season: int) -> Plan | None:
+        """A plan whose window is a season, unless the window was given or that is too long."""
+        if self.own.window is not None or season > MOST_STEPS:
+            return None
+        self.window = season
+        self.encoding = self.encoding.knowing(self.encoding.known, season, self.horizon)
+        try:
+            plan = self.plan()
+        except InputError:
+            return None
+        self.table.note(
+            f"Lengthened the window to {season:,} steps, since repeating that season clearly beat "
+            "a shorter one on the validation rows."
+        )
+        self.table.log_notes()
+        return plan
+
+    def _fitting(self, window: int | None, horizon: int) -> int:
+        return fitting_window(self.table, self.history, self.split, window, horizon)
+
+    def _choose_inputs(self) -> None:
+        reader, table, history, own = self.reader, self.table, self.history, self.own
+        self._fitting(own.window, own.horizon or usual_horizon(history, []))
+        targets = table.find_all(own.target)
+        chosen = None if own.features is None else table.find_all(own.features)
+        named = None if own.known is None else table.find_all(own.known)
+        taken = [*targets, *history.key_columns]
+        if clash := [column for column in named or () if column in taken]:
+            raise InputError(
+                f"{flag('known')} takes features, and {clash[0]!r} is a target, id or time."
+            )
+        others = [c for c in (table.columns if chosen is None else chosen) if c not in taken]
+        planned = filled_ahead(reader, history, others) if named is None else named
+        encoding = select_features(
+            reader, history[self.split.training], targets, chosen, named or (), planned
+        )
+        reaches = steps_known(reader, history, encoding, planned, doubting=named is None)
+        self.horizon = int(own.horizon or usual_horizon(history, list(reaches.values())))
+        self.window = self._fitting(own.window, self.horizon)
+        self.encoding = choose_future_covariates(
+            table, encoding, named, reaches, self.window, self.horizon
+        )
+
+    def _settings(self, series: Series, outliers: Array) -> Settings:
+        history, seen = self.history, TrainingCoverage.of(series)
+        extremes = ValueRange.of(np.where(outliers, np.nan, series.inputs[:, : outliers.shape[1]]))
+        if init := self.init:
+            extremes, seen = init.extremes | extremes, init.seen | seen
+            return replace(init, extremes=extremes, seen=seen, domain=None)
+        return Settings(
+            encoding=self.encoding,
+            ids=history.ids.columns if history.ids else (),
+            time=history.columns,
+            spacing=history.spacing,
+            missing=tuple(as_list(self.own.missing)),
+            decimal=self.reader.unusual_decimal,
+            sheet=self.table.sheet,
+            window=self.window,
+            horizon=self.horizon,
+            quantiles=self.quantiles,
+            season=_season(series, self.window, self.horizon, ~self.split.test),
+            extremes=extremes,
+            seen=seen,
+        )
+
+
+def _check_kept(table: Table, own: Options, init: Settings) -> None:
+    """Refuse the options that would change what the model of `init` takes and gives."""
+    features = [feature.name for feature in init.encoding.features]
+    columns = {"target": init.targets, "id": init.ids, "time": init.time, "features": features}
+    for option, kept in (columns | {"known": init.encoding.known}).items():
+        given, spare = getattr(own, option), init.encoding.known * (option == "features")
+        if given and {*map(fold, [*table.find_all(given), *spare])} != {*map(fold, kept)}:
+            raise _not_kept(option, kept, given)
+    spacing = init.spacing
+    if own.spacing and Spacing.parse(own.spacing).size != spacing.size:
+        raise _not_kept("spacing", str(spacing), own.spacing)
+    for option in ("absent", "resample"):
+        if getattr(own, option) not in (None, getattr(spacing, option)):
+            raise _not_kept(option, getattr(spacing, option), getattr(own, option))
+    if own.quantiles is not None and _quantiles(own.quantiles) != init.quantiles:
+        raise _not_kept("quantiles", init.quantiles, own.quantiles)
+
+
+def _not_kept(option: str, kept: object, given: object) -> InputError:
+    kept, given = (",".join(as_list(values)) or "none" for values in (kept, given))
+    return InputError(
+        f"The model of {flag('init')} has {flag(option)} {kept}, which it keeps; got {given}. "
+        f"Leave out {flag(option)}, or leave out {flag('init')} to train a new model."
     )
 
 
@@ -225,4 +323,6 @@ def _season(series: Series, window: int, horizon: int, part: Array) -> int:
         squared = score(naive(series.inputs, season), recent).by_series[2, variance.index]
         return float((squared / np.maximum(variance.to_numpy(), 1e-60)).sum())
 
+    if not windows:  # which the check of the parts refuses
+        return 1
     return min(seasons or range(2, max(window, 2) + 1), key=error)

@@ -76,6 +76,15 @@ def best_rule(
     return Linear(weight.reshape(horizon * targets, -1), np.zeros(horizon * targets))
 
 
+def repeating(windows: Windows, season: int) -> Linear:
+    """The naive forecast, which repeats each target's latest `season` steps."""
+    (window, features), (horizon, targets) = windows.inputs.shape[1:], windows.targets.shape[1:]
+    weight = np.zeros((horizon, targets, window, features))
+    steps, own = np.arange(horizon)[:, None], np.arange(targets)
+    weight[steps, own, window - season + steps % season, own] = 1
+    return Linear(weight.reshape(horizon * targets, -1), np.zeros(horizon * targets))
+
+
 def with_effects(rule: Linear, windows: Windows, ahead: CovariateColumns) -> Linear:
     """Take the known features' effects out of the window before `rule`, and add those to come."""
     horizon, targets = windows.targets.shape[1:]

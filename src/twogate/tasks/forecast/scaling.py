@@ -21,6 +21,7 @@ from twogate.core.time_stages import Flatten
 from twogate.data.series.features import FeatureEncoding
 from twogate.data.series.history import Series
 from twogate.data.series.instance_norm import rests_on_zero
+from twogate.errors import InputError
 from twogate.tasks.forecast.rules import Linear
 
 
@@ -88,6 +89,26 @@ class Scaling:
                 *[Activation("relu")] * self.floored,
             ]
         )
+
+
+def take_apart(chain: Chain, targets: int) -> tuple[Scaling, Chain, Linear]:
+    """Undo `Scaling.chain`, as far as the point forecast: its scaling, branch and skip."""
+    match chain.stages:
+        case [
+            Scale() as scale,
+            Sum([[Sum() as middle, _], _]) | (Sum() as middle),
+            Scale(),
+            *floor,
+        ]:
+            match middle.branches:
+                case [[*_, Dense(), Scale()] as branch, [Flatten(), Dense() as dense]]:
+                    mean, factor, *skip = (
+                        np.asarray(a, np.float64)
+                        for a in (scale.centre, scale.factor, dense.weight, dense.bias)
+                    )
+                    scaling = Scaling(mean, 1 / factor, targets, chain.dtype, bool(floor))
+                    return scaling, Chain(branch), Linear(*skip)
+    raise InputError("This forecaster's chain is not one that training made. Train a new model.")
 
 
 def has_floor(inputs: Array, encoding: FeatureEncoding) -> bool:

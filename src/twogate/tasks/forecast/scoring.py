@@ -11,6 +11,8 @@ from twogate.core.arrays import Array
 from twogate.data.series.instance_norm import InstanceNorm
 from twogate.data.series.windows import Windows
 
+VALIDATION_WINDOWS = 10_000
+
 # Gives (batch, horizon, targets, values), or that flattened: a forecast, then any quantiles.
 Forecast = Callable[[Windows], Array]
 

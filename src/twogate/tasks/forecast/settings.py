@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from twogate.core.arrays import Array
+from twogate.data.series.adjustment import Adjustment, Kind
 from twogate.data.series.covariates import steps_to_forecast
 from twogate.data.series.features import FeatureEncoding, leads_for
 from twogate.data.series.history import Series, encode, read_history
 from twogate.data.series.ids import Ids
+from twogate.data.series.instance_norm import InstanceNorm
 from twogate.data.series.timeline import Timeline
 from twogate.data.series.windows import Windows
-from twogate.data.tables import Source, TableReader, read_table
+from twogate.data.tables import Source, Table, TableReader, read_table
 from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.time_columns import find_time_columns
 from twogate.errors import InputError
 from twogate.tasks.forecast.coverage import TrainingCoverage
+from twogate.tasks.forecast.domain import Domain
 from twogate.tasks.forecast.outliers import ValueRange, describe_first, far_in_last_window
+from twogate.tasks.settings import from_json, to_json
 
 MOST_STEPS = 2000  # in a window; also in the horizons of all targets together
 
@@ -40,6 +46,8 @@ class Settings:
     season: int  # steps that the seasonal baseline repeats
     extremes: ValueRange  # model files fix these two names
     seen: TrainingCoverage
+    adjustment: Kind = field(default="none", metadata={"format_version": 2})
+    domain: Domain | None = None  # which older files lack
 
     def __post_init__(self) -> None:
         encoding = self.encoding
@@ -61,6 +69,29 @@ class Settings:
             raise ValueError("the leads do not cover the horizon")
         if (np.diff([0, *self.quantiles, 1]) <= 0).any():
             raise ValueError("quantiles rise from 0 to 1")
+        if self.adjustment != "none" and not self.ids:
+            raise ValueError("only many series are adjusted")
+        if domain := self.domain:
+            sizes = map(len, (domain.values.low, domain.values.high, domain.drifting))
+            if {*sizes} != {len(encoding.numeric)}:
+                raise ValueError("each numeric column needs its range")
+            if self.spacing.unit == "number" and (domain.day or domain.week or domain.year):
+                raise ValueError("calendar positions need dates")
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A model file's settings and hints. Readers of version 1 refuse any new setting."""
+        settings = to_json(self)
+        domain = settings.pop("domain")
+        return settings, {"domain": domain} if domain else {}
+
+    @classmethod
+    def from_stored(cls, settings: dict[str, Any], hints: dict[str, Any]) -> Settings:
+        return from_json(cls, {**settings, "domain": hints.get("domain")})
+
+    @property
+    def cycle(self) -> int:
+        """The season, or 1 where the dates show that there is none."""
+        return self.season if self.spacing.seasons or self.spacing.unit == "number" else 1
 
     @property
     def targets(self) -> list[str]:
@@ -76,20 +107,33 @@ class Settings:
         """Return all the windows that forecast a step of `part`."""
         return series.windows(self.window, self.horizon, part)
 
+    def adjusted(self, series: Series) -> Series:
+        """Give many series the instance norm that goes with the adjustment."""
+        if self.adjustment == "none" and not (series.norm and series.norm.adjustment):
+            return series
+        inputs, numbers, adjustment = series.inputs, series.timeline.series, None
+        if self.adjustment != "none":
+            values = inputs[:, : len(self.targets)]
+            adjustment = Adjustment.of(values, numbers, self.cycle, self.adjustment == "log")
+        norm = InstanceNorm.of(inputs, numbers, self.encoding, self.window, adjustment)
+        return replace(series, norm=norm)
+
     def read(self, data: Source, least: int) -> Series:
         """Encode a table as the training table was, keeping the series of `least` steps."""
-        reader, history = self._history(data)
+        reader, history = self.history(data)
         self._require(reader, history, least)
         if history.ids and len(short := history.shorter_than(least)):
             reader.table.note(
                 f"Left out {len(short):,} series with fewer than {least:,} rows: "
                 f"{history.ids.listed(short)}."
             )
-        return self._encoded(reader, history[history.spread(history.lengths >= least)])
+        series = self._encoded(reader, history[history.spread(history.lengths >= least)])
+        self._note_outside(reader.table, series, series.all_steps)
+        return series
 
     def read_to_forecast(self, data: Source) -> tuple[Series, NDArray[np.int64]]:
         """Encode the series that can be forecast, and count the steps that each can."""
-        reader, history = self._history(data)
+        reader, history = self.history(data)
         self._require(reader, history, 1 if self.ids else self.window)
         steps = steps_to_forecast(reader, history, self.encoding.known_features, self.horizon)
         history = history[history.spread(steps > 0)]
@@ -101,10 +145,13 @@ class Settings:
             )
         history, real = history.padded(self.window, self.season)
         series = self._encoded(reader, history)
+        recent = history.age >= history.spread(history.lengths) - self.window
+        self._note_outside(reader.table, series, recent & real, steps[steps > 0])
         observed = np.where(real[:, None], series.targets, np.nan)
         return replace(series, targets=observed), steps[steps > 0]
 
-    def _history(self, data: Source) -> tuple[TableReader, Timeline]:
+    def history(self, data: Source) -> tuple[TableReader, Timeline]:
+        """Read a table's series by the model's columns and spacing."""
         expected = [*self.targets, *self.ids]
         table = read_table(data, expect=expected, usual_sheet=self.sheet)
         reader = TableReader(table, self.missing, self.decimal)
@@ -125,12 +172,30 @@ class Settings:
             )
 
     def _encoded(self, reader: TableReader, history: Timeline) -> Series:
-        series = encode(reader, history, self.encoding, self.window, self.horizon)
-        far = far_in_last_window(self.extremes, series, self.encoding, self.window)
+        return self.adjusted(encode(reader, history, self.encoding, self.window, self.horizon))
+
+    def _note_outside(
+        self, table: Table, series: Series, used: Array, ahead: Array | None = None
+    ) -> None:
+        """Name an input that is new to the model, in the `used` steps or in those `ahead`."""
+        timeline, encoding, domain = series.timeline, self.encoding, self.domain
+        far = far_in_last_window(self.extremes, series, encoding, self.window)
+        if domain:
+            far &= encoding.relative
+            low, high = domain.limits(encoding)
+            beyond = ((series.inputs < low) | (series.inputs > high)) & used[:, None]
+            if beyond.any():
+                source = encoding.sources[np.argwhere(beyond)[0, 1]]
+                table.note(domain.describe_value(describe_first(beyond, series, encoding), source))
+            times = timeline.times[used & np.isfinite(series.targets).any(axis=1)]
+            if ahead is not None:
+                wanted = (np.arange(self.horizon) < ahead[:, None]).ravel()
+                times = np.concatenate([timeline.following(self.horizon)[wanted], times])
+            if new := domain.new_position(times, self.spacing):
+                table.note(f"{timeline.stamps(times[[new[0]]]).astype('str')[0]} {new[1]}")
         if far.any():
-            reader.table.note(
-                f"{describe_first(far, series, self.encoding)} is far outside the values so far, "
+            table.note(
+                f"{describe_first(far, series, encoding)} is far outside the values so far, "
                 "and sways the forecast. Check the cell and its unit."
             )
-        reader.table.log_notes()
-        return series
+        table.log_notes()

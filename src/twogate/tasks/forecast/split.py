@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,12 @@ import numpy as np
 from twogate.core.arrays import Array
 from twogate.data.messages import flag
 from twogate.data.series.timeline import Timeline
-from twogate.data.tables import Table
+from twogate.data.tables import Table, fold
+from twogate.data.tables.spacing import Spacing
 from twogate.errors import InputError
 
 _LEAST_ROWS = 16
+_YEARS = (1500, 2200)
 _LEAST_TRAINING_WINDOWS = 4
 
 
@@ -42,7 +45,7 @@ class Split:
 
 def usual_horizon(history: Timeline, reaches: list[int]) -> int:
     """The spacing's horizon or, if that is near it, the steps that known features are given for."""
-    window, horizon = history.spacing.default_sizes()
+    window, horizon = _usual_sizes(history)
     steps = _usual_length(history)
     horizon = max(min(horizon, steps // 8), 1)
     reach = min((reach for reach in reaches if 2 * reach >= horizon), default=horizon)
@@ -58,7 +61,7 @@ def fitting_window(
     spare = max(_LEAST_TRAINING_WINDOWS, horizon // 2)
     if window is None:
         room = min(_usual_length(history) // 2, training - spare)
-        window = max(min(max(history.spacing.default_sizes()[0], horizon), room), 2)
+        window = max(min(max(_usual_sizes(history)[0], horizon), room), 2)
     if len(history) >= _LEAST_ROWS and training >= window + spare:
         return int(window)
     share = max(round(training / steps, 1), 0.5) if steps >= _LEAST_ROWS else 0.7
@@ -69,6 +72,16 @@ def fitting_window(
         f"{' in the longest series' * bool(history.ids)}, and a window of {window:,} with a "
         f"horizon of {horizon:,} needs at least {needed:,}. Add rows{remedy}."
     )
+
+
+def _usual_sizes(history: Timeline) -> tuple[int, int]:
+    """Years that are written as plain numbers get the window and the horizon of years."""
+    spacing, times = history.spacing, history.times
+    if history.columns and not history.dated and not (times % 1).any():
+        named = re.search("year|^yr|^fy", fold(history.columns[0]))
+        if named or _YEARS[0] <= times.min() <= times.max() <= _YEARS[1]:
+            spacing = Spacing("month", 12)
+    return spacing.default_sizes()
 
 
 def _usual_length(history: Timeline) -> int:

@@ -17,6 +17,23 @@ from twogate.errors import InputError
 from twogate.tasks.forecast.settings import Settings
 
 
+def value_check(settings: Settings) -> Callable[[Array], str | None] | None:
+    """What gives the note on an encoded row that lies outside the model's domain."""
+    if not (domain := settings.domain):
+        return None
+    encoding = settings.encoding
+    low, high = domain.limits(encoding)
+
+    def check(row: Array) -> str | None:
+        if not (beyond := (row < low) | (row > high)).any():
+            return None
+        column = beyond.argmax()
+        named = f"{row[column]:g} in column {encoding.names[column]!r}"
+        return domain.describe_value(named, encoding.sources[column])
+
+    return check
+
+
 class ForecastStream:
     """Encodes each new row as `predict` would encode it at the end of the table.
 
@@ -24,7 +41,7 @@ class ForecastStream:
     """
 
     def __init__(self, settings: Settings, header: Row, run: Callable[[Array], Array]) -> None:
-        self._run, self._spacing = run, settings.spacing
+        self._run, self._spacing, self._domain = run, settings.spacing, settings.domain
         encoding = self._encoding = settings.encoding
         if encoding.known:
             raise InputError(
@@ -70,7 +87,10 @@ class ForecastStream:
         self._latest = latest
         filled = [f"{len(times) - 1:,} absent step(s)"] * (len(times) > 1)
         filled += [quoted(empty)] * bool(empty)
-        return output, " ".join(row_notes(filled, unseen)) or None
+        notes = [*row_notes(filled, unseen)]
+        if self._domain and (new := self._domain.new_position(times[-1:], self._spacing)):
+            notes.append(f"this row {new[1]}")
+        return output, " ".join(notes) or None
 
     def _new_times(self, record: Record) -> Array:
         """The times of any absent steps since the last row, and then the record's own."""
