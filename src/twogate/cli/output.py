@@ -5,12 +5,16 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 
 from twogate.core.notes import LOGGER
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 
@@ -31,6 +35,19 @@ notes = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stde
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def give_table(frame: "pd.DataFrame", output: Path | None, as_json: bool) -> None:
+    """Write rows to `output`, or else print them as CSV. JSON is printed either way."""
+    from twogate.data.tables.writing import to_records, to_text, write_table
+
+    if output is not None:
+        write_table(frame, output)
+        notes.print(f"Wrote {output}.")
+    if as_json:
+        print_json(to_records(frame))
+    elif output is None:
+        print(to_text(frame), end="")
 
 
 class _NoteHandler(logging.Handler):

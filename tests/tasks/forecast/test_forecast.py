@@ -238,11 +238,12 @@ def test_a_validation_table_replaces_the_middle_tenth():
     assert report["rows"] == {"training": 160, "validation": 100, "test": 40}
 
 
-def test_ridge_with_gaps_equals_least_squares_on_each_outputs_own_rows():
+@pytest.mark.parametrize("rows", [80, 11], ids=["tall", "wide"])
+def test_ridge_with_gaps_equals_least_squares_on_each_outputs_own_rows(rows):
     rng = np.random.default_rng(0)
-    inputs = rng.normal(size=(80, 2))
-    targets = np.where(rng.random((80, 1)) < 0.2, np.nan, inputs[:, :1])
-    windows = Windows.over(inputs, targets, 4, 3, np.ones(80, bool), np.zeros(80, int))
+    inputs = rng.normal(size=(rows, 2))
+    targets = np.where(rng.random((rows, 1)) < 0.2, np.nan, inputs[:, :1])
+    windows = Windows.over(inputs, targets, 4, 3, np.ones(rows, bool), np.zeros(rows, int))
     nothing = Linear(np.zeros((3, 8)), np.zeros(3))
     fitted = Regression(np.ones((4, 2), bool), np.zeros(2, bool), nothing, 5.0).fit(windows)
     x, y = windows.x(), windows.y()

@@ -106,7 +106,19 @@ class Forecaster(TaskModel):
         Warns if the model has learned from some of these rows. `unseen` then holds the errors on
         the rows that follow them, if there are any.
         """
-        return self._metrics(self._evaluation(data, reading))
+        evaluation = self._evaluation(data, reading)
+        settings, series = self._settings, evaluation.series
+        seen, flattering = self._seen(series)
+        metrics = evaluation.in_full(evaluation.errors(self._finite)) | {
+            "windows": len(evaluation.windows),
+            "seen_rows": int(seen.sum()),
+            "baselines": evaluation.baselines(),
+        }
+        if flattering:
+            warnings.warn(flattering, stacklevel=2)
+            if (later := Evaluation(settings, series, series.timeline.after_last(seen))).windows:
+                metrics["unseen"] = later.in_full(later.errors(self._finite))
+        return metrics
 
     def backtest(self, data: Data, **reading: Any) -> pd.DataFrame:
         """Return the forecasts that `evaluate` scores, a row for each origin, step and target.
@@ -117,14 +129,11 @@ class Forecaster(TaskModel):
         evaluation = self._evaluation(data, reading)
         if flattering := self._seen(evaluation.series)[1]:
             note(flattering)
-        return self._rows(evaluation)
+        return rows_of(evaluation, partial(self._forecast, evaluation.series))
 
     def _evaluation(self, data: Data, reading: dict[str, Any]) -> Evaluation:
         series = self._settings.read(self._table(data, reading), self._settings.window + 1)
         return Evaluation(self._settings, series, series.all_steps)
-
-    def _rows(self, evaluation: Evaluation) -> pd.DataFrame:
-        return rows_of(evaluation, partial(self._forecast, evaluation.series))
 
     def _seen(self, series: Series) -> tuple[Array, str]:
         """Mark the scored steps that the model has learned from, and say so if there are any."""
@@ -138,20 +147,6 @@ class Forecaster(TaskModel):
             f"(it was trained on them, up to {timeline[seen].span[1]}), so this error "
             "flatters it. Go by the test error from training, or evaluate on later rows."
         )
-
-    def _metrics(self, evaluation: Evaluation) -> dict[str, Any]:
-        settings, series = self._settings, evaluation.series
-        seen, flattering = self._seen(series)
-        metrics = evaluation.in_full(evaluation.errors(self._finite)) | {
-            "windows": len(evaluation.windows),
-            "seen_rows": int(seen.sum()),
-            "baselines": evaluation.baselines(),
-        }
-        if flattering:
-            warnings.warn(flattering, stacklevel=3)
-            if (later := Evaluation(settings, series, series.timeline.after_last(seen))).windows:
-                metrics["unseen"] = later.in_full(later.errors(self._finite))
-        return metrics
 
     def _finite(self, x: Array) -> Array:
         y = self.chain(x)
