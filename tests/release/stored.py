@@ -19,7 +19,7 @@ from twogate.core.weights import Sizes
 
 FOLDER = Path(__file__).with_name("stored")
 _NEW_KINDS = ("layer_norm", "mingru", "mingru_positive", *PRECISIONS)  # which need version 2
-_NEW_KINDS += ("calendar", "classify_steps", "regress", "regress_sequences")
+_NEW_KINDS += ("adjusted", "calendar", "classify_steps", "regress", "regress_sequences")
 # Released models, and the precision that each is stored in again.
 _QUANTIZED = {
     "chain_tagger": "int8",
@@ -89,6 +89,7 @@ def _new_models(scratch):
         given = {first: networks.normal(5, *shape).astype(float).round(3).tolist()}
         yield f"graph_{name}", graph, ".json", json.dumps(given)
     yield from _calendars()
+    yield from _forecasters()
     yield "graph_mixer_int8", *_quantized_graph(scratch)
     for name, precision in _QUANTIZED.items():
         model = tg.quantize(tg.load(FOLDER / "version_1" / f"{name}.safetensors"), precision)
@@ -113,6 +114,20 @@ def _calendars():
         small = {"hidden": 4, "epochs": 2, "window": 8, "horizon": 3, "progress": False}
         model = tg.train("forecast", frame, target="y", **small | options)
         yield f"forecast_{step.lower()}_calendar", model, ".csv", frame[-20:].to_csv(index=False)
+
+
+def _forecasters():
+    """One whose series are taken in logs and adjusted, and one of version 1 with hints."""
+    import pandas as pd
+
+    from tests.tasks.forecast.test_method import growing
+
+    frame = pd.concat(dict(enumerate(growing(3, 72)[0])), names=["item", "month"]).round(3)
+    frame = frame.reset_index(name="y")
+    small = {"target": "y", "hidden": 4, "epochs": 2, "window": 6, "horizon": 3, "progress": False}
+    for name, rows, ids in [("adjusted", frame, "item"), ("hinted", frame.iloc[:72, 1:], None)]:
+        model = tg.train("forecast", rows, id=ids, **small)
+        yield f"forecast_{name}", model, ".csv", rows.to_csv(index=False)
 
 
 def _quantized_graph(scratch):

@@ -86,8 +86,18 @@ def test_a_baseline_that_clearly_wins_is_what_the_model_and_its_exports_forecast
 def test_many_series_fall_back_without_their_adjustment(cli, tmp_path):
     frame = pd.concat([weekly().assign(shop=n, y=lambda f, n=n: n * f["y"]) for n in (1, 30)])
     frame.drop(columns="z").to_csv(path := tmp_path / "t.csv", index=False)
-    quick = ("--target=y", "--id=shop", "--hidden=4", "--epochs=1", "-o", tmp_path / "m.safetensors")
-    assert "the saved model forecasts y by that baseline" in cli("train", "forecast", path, *quick).stdout
+    quick = (
+        "--target=y",
+        "--id=shop",
+        "--hidden=4",
+        "--epochs=1",
+        "-o",
+        tmp_path / "m.safetensors",
+    )
+    assert (
+        "the saved model forecasts y by that baseline"
+        in cli("train", "forecast", path, *quick).stdout
+    )
     forecast = tg.load(tmp_path / "m.safetensors").predict(path)
     assert_allclose(forecast["y"], frame.groupby("shop").tail(7)["y"], rtol=1e-4)
 

@@ -91,7 +91,9 @@ class Planner:
             self.quantiles = _quantiles(own.quantiles)
             table = read_table(data, expect=as_list(own.target) + as_list(own.id))
             self.reader = TableReader(table, as_list(own.missing))
-            self.history = _history(self.reader, table.find_all(own.target), own.id, own.time, sampling)
+            self.history = _history(
+                self.reader, table.find_all(own.target), own.id, own.time, sampling
+            )
         self.own, self.init, self.table = own, init, self.reader.table
         self.split = Split.of(self.history, validates=own.validation is None)
         if init:
