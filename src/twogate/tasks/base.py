@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypedDict
 
 from numpy.typing import ArrayLike
 
@@ -31,6 +31,14 @@ class Scores(TypedDict):
     trivial: float  # on validation, of an answer that takes no network
 
 
+class Place(NamedTuple):
+    """Where a sequence is in the user's data."""
+
+    name: str = ""  # its id, such as "engine 7"
+    rows: ArrayLike = ()  # as a spreadsheet numbers them: one, or each step's, with 0 for none
+    times: Sequence[str] = ()  # each step's own date or time
+
+
 @dataclass(frozen=True)
 class Examples:
     """The user's data as it enters one of a task's chains, with what a reader calls each part."""
@@ -43,6 +51,8 @@ class Examples:
     step_labels: list[list[str]] | None = None  # one for each real step
     state: Array | tuple[Array, Array] | None = None  # of the chain's first layer, if not zeros
     available: int = 0  # the sequences that the data holds, of which these may be a sample
+    place: Callable[[int], Place] | None = None  # of a sequence; asked only of those that are drawn
+    unscaled: Array | None = None  # `x` in the user's units, if those differ
 
 
 class TaskModel(ABC):

@@ -123,7 +123,7 @@ def test_cutting_keeps_every_word_and_the_sentences_names():
         for name, n in zip("abc", (7, 2, 3), strict=True)
         for i in range(n)
     ]
-    cut = Sentences.of_rows("", rows).cut_to(3)
+    cut = Sentences.of_rows("", [(*row, 1) for row in rows]).cut_to(3)
     assert (cut.lengths.tolist(), "".join(cut.ids)) == ([2, 2, 3, 2, 3], "aaabc")
     some = cut[np.array([3, 1])]
     assert some.split(some.words) == [["b0", "b1"], ["a2", "a3"]]

@@ -1,84 +1,18 @@
 """The report in headless Chromium, used as a reader uses it."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
 
 import twogate as tg
-from benchmarks.browser import chromium
 from tests.lab.inspection.built import latch, normal
 from twogate.lab.inspection import views
 from twogate.lab.problems import adding
 
 pytest.importorskip("selenium")
 from selenium.webdriver import ActionChains
-from selenium.webdriver.support.select import Select
-
-GUTTER = 44
-
-
-class Page:
-    def __init__(self, driver, folder):
-        self.driver, self._folder = driver, folder
-
-    def open(self, html):
-        path = self._folder / "report.html"
-        path.write_text(html, encoding="utf-8")
-        self.driver.get(path.as_uri())
-
-    def find(self, selector):
-        return self.driver.find_element("css selector", selector)
-
-    def texts(self, selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map(n => n.textContent)"
-        return self.driver.execute_script(script, selector)
-
-    def choose(self, name, value):
-        Select(self.find(f"#{name}")).select_by_value(str(value))
-
-    def to(self, track, across, down, actions=None):
-        """Queue a move of the mouse to these shares of a track's plot."""
-        canvas = self.find(f"[data-track={track}] canvas")
-        width, height = canvas.size["width"], canvas.size["height"]
-        x, y = GUTTER + across * (width - GUTTER) - width / 2, (down - 0.5) * height
-        actions = actions or ActionChains(self.driver, duration=0)
-        return actions.move_to_element_with_offset(canvas, round(x), round(y))
-
-    def hover(self, track, across, down=0.5):
-        self.to(track, across, down).perform()
-        return self.find("#tip").text.splitlines()
-
-    def pixel(self, track, across, down):
-        return self.driver.execute_script(
-            "const [canvas, x, y] = arguments, left = 44 + x * (canvas.width - 44);"
-            "return [...canvas.getContext('2d').getImageData(left, y * canvas.height, 1, 1).data];",
-            self.find(f"[data-track={track}] canvas"),
-            across,
-            down,
-        )
-
-
-@pytest.fixture(scope="module")
-def driver():
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("chromium and chromedriver are not on PATH")
-    with chromium(1200, 1400) as driver:
-        yield driver
-
-
-@pytest.fixture
-def page(driver, tmp_path):
-    """Afterwards, the console must be empty, and nothing but the page have been asked for."""
-    driver.get_log("performance")
-    yield Page(driver, tmp_path)
-    # That one warning comes from `pixel`, here.
-    assert [e for e in driver.get_log("browser") if "willReadFrequently" not in e["message"]] == []
-    events = [entry["message"] for entry in driver.get_log("performance")]
-    requests = [event for event in events if '"Network.requestWillBeSent"' in event]
-    asked = {url for event in requests for url in re.findall(r'"url":"([^"]+)"', event)}
-    assert asked - {"data:,"} == {(tmp_path / "report.html").as_uri()}
+from selenium.webdriver.common.keys import Keys
 
 
 def assert_reads(lines, trace, sublayer, row, step, unit, error=0.01):
@@ -202,3 +136,146 @@ def test_a_notebook_shows_the_page_in_a_frame(page):
     page.driver.switch_to.frame(0)
     assert_reads(page.hover("reset", 0.5, 0.1), trace, 0, 0, 2, 0)
     page.driver.switch_to.default_content()
+
+
+@pytest.fixture(scope="module")
+def plain():
+    """A page, and its trace. Unit 3 leads the contrast, and another has the longest memory."""
+    weights = latch().layers[0].state_dict()
+    weights["bias_ih_l0"][24 + 17] = 5
+    gru, (x, _) = tg.GRU.from_state_dict(weights), adding(8, 20, np.random.default_rng(0))
+    found = tg.inspect(gru, x, marks=x[..., 1], lengths=[20, 9, 9, 9, 9, 9, 9, 9])
+    return found, gru.trace(x)
+
+
+def test_back_returns_to_the_same_choices_and_pictures(page, plain):
+    page.open(plain[0].to_html())
+    page.choose("example", 2)
+    page.find("#unit").send_keys(Keys.CONTROL, "a", Keys.NULL, "11", Keys.TAB)
+    page.find("#zoom-in").click()
+    before = page.hover("unit", 0.01)
+    page.run("addEventListener('unload', () => {})")  # so that the page is not kept alive
+    page.driver.get("about:blank")
+    page.driver.back()
+    assert (page.value("example"), page.value("unit")) == ("2", "11")
+    assert page.hover("unit", 0.01) == before
+    assert_reads(before, plain[1], 0, 2, 2, 11)
+
+
+def test_a_finding_picks_the_unit_that_it_names(page, plain):
+    page.open(plain[0].to_html())
+    named = [re.search(r"[Uu]nit (\d+)", finding) for finding in plain[0].findings]
+    picked = []
+    for number in [n for n, unit in enumerate(named, 1) if unit][::-1]:
+        page.run("arguments[0].click()", page.find(f"#findings li:nth-child({number}) button"))
+        picked.append((page.value("unit"), *page.texts("#unit-table .picked td:first-child")))
+    assert picked == [("17", "17"), ("3", "3")]
+    assert [unit[1] for unit in named if unit] == ["3", "17"]
+
+
+def test_zooming_out_undoes_the_zoom_on_units_too(page, plain):
+    page.open(plain[0].to_html())
+    for steps in [(8.5, 11.5), (8.5, 8.5)]:
+        dragging = page.to("reset", steps[0] / 20, 5.5 / 24).click_and_hold()
+        page.to("reset", steps[1] / 20, 14.5 / 24, dragging).release().perform()
+        assert page.hover("update", 0.5, 0.03)[1] == "Unit 5"
+        while page.find("#zoom-out").get_attribute("aria-disabled") == "false":
+            page.find("#zoom-out").click()
+        assert page.hover("update", 0.01, 0.02)[:2] == ["Step 0", "Unit 0"]
+        assert page.hover("update", 0.99, 0.98)[:2] == ["Step 19", "Unit 23"]
+
+
+@pytest.mark.parametrize("width", [360, 1100])
+def test_the_step_axis_and_the_zoom_are_in_sight_of_every_track(page, plain, width):
+    page.resize(width, 500)
+    page.open(plain[0].to_html())
+    for track in ("signal", "update", "gradient"):
+        page.run(
+            "arguments[0].scrollIntoView({block: 'center'})", page.find(f"[data-track={track}]")
+        )
+        for part in ("[data-track=axis] canvas", "#zoom-in"):
+            in_sight = "return document.elementFromPoint(...centreOf(arguments[0])) == arguments[0]"
+            assert page.run(in_sight, page.find(part))
+
+
+def test_rows_by_contrast_follow_the_ranking(page, plain):
+    page.open(plain[0].to_html())
+    page.choose("order", "contrast")
+    page.choose("contrast-plane", "reset")
+    means = plain[0].to_json()["layers"][0]["contrasts"][0]["gates"]["reset"]["by_unit"]
+    ranked = np.argsort(-np.abs(np.subtract(means["inside"], means["outside"])))
+    assert ranked[0] != 3
+    assert page.texts("#contrast .pick text")[0] == f"unit {ranked[0]}"
+    for row in (0, 1, 23):
+        assert page.hover("state", 0.5, (row + 0.5) / 24)[1] == f"Unit {ranked[row]}"
+
+
+def test_the_gradient_chart_says_how_many_sequences_are_left(page, plain):
+    page.open(plain[0].to_html())
+    assert page.texts("#gradient h3") == ["The median of up to 8 sequences"]
+    assert page.texts("#gradient .panel p")[0].startswith("Only 1 reaches 19 steps back.")
+    solid, dashed = page.driver.find_elements("css selector", "#gradient polyline")[:2]
+    assert [len(line.get_dom_attribute("points").split()) for line in (solid, dashed)] == [9, 12]
+
+
+def test_the_keyboard_alone_reads_zooms_picks_and_sorts(page, plain):
+    def tab_to(key):
+        for _ in range(40):
+            page.press(Keys.TAB)
+            if page.run("return document.activeElement.dataset.key") == key:
+                return page.tip
+        pytest.fail(f"Tab does not reach {key}")
+
+    page.open(plain[0].to_html())
+    assert_reads(tab_to("update"), plain[1], 0, 0, 0, 0)
+    assert_reads(page.press(*Keys.RIGHT * 5, *Keys.DOWN * 7, Keys.ENTER), plain[1], 0, 0, 5, 7)
+    assert_reads(page.press("++", Keys.END, Keys.LEFT), plain[1], 0, 0, 18, 7)
+    assert (page.value("unit"), page.run("return chosen.steps")) == ("7", [15, 20])
+    assert page.press(Keys.ESCAPE) == []
+    assert tab_to("contrast-panels-1")[0] == "Unit 3"
+    second = page.press(Keys.DOWN, Keys.ENTER)[0]
+    assert second == f"Unit {page.value('unit')}" == page.texts("#contrast .pick text")[1].title()
+    tab_to("unit-panels-0")
+    assert page.press(Keys.END)[0] == "Unit 17"
+    tab_to("unit-table")
+    page.press(Keys.HOME, Keys.DOWN, Keys.ENTER)
+    assert page.value("unit") == "1"
+    tab_to("sort-2")
+    page.press(Keys.ENTER, Keys.ENTER)  # the second needs the focus to have stayed
+    assert page.texts("#unit-table td:first-child")[-1] == "17"
+    tab_to("gradient-chart")
+    assert page.press(Keys.END)[::3] == ["19 steps back", "1 sequence"]
+
+
+def test_a_finger_alone_reads_zooms_and_picks(page, plain):
+    page.resize(360)
+    page.emulate("Emulation.setTouchEmulationEnabled", enabled=True)
+    page.open(plain[0].to_html())
+    lines = page.touch("[data-track=update] canvas", 0.99, 7.5 / 24)
+    assert_reads(lines, plain[1], 0, 0, 19, 7)
+    assert page.value("unit") == "7"
+    assert page.touch("h1") == []
+    page.touch("[data-track=update] canvas", 0.5, slide=100)
+    assert np.diff(page.run("return chosen.steps")) in (7, 8, 9)
+    assert page.touch("#unit-panels .pick:nth-last-child(2)", down=2)[0] == "Unit 17"  # a near miss
+    assert page.value("unit") == "17"
+    assert page.touch("#gradient rect", 0.99)[0] == "19 steps back"
+    assert page.run("return layoutFaults()") == []
+
+
+def test_the_theme_follows_the_system_and_the_button(page, plain):
+    def lightness():
+        colours = page.run(
+            "return ['backgroundColor', 'color'].map(key => getComputedStyle(document.body)[key])"
+        )
+        parts = [list(map(int, re.findall(r"\d+", colour))) for colour in colours]
+        return [np.mean(own[:3]) > 128 for own in [*parts, page.pixel("gradient", 0.999, 0.5)]]
+
+    page.open(plain[0].to_html())
+    assert lightness() == [True, False, True]
+    dark = [{"name": "prefers-color-scheme", "value": "dark"}]
+    page.emulate("Emulation.setEmulatedMedia", features=dark)
+    page.settle()
+    assert lightness() == [False, True, False]
+    page.find("#theme").click()
+    assert lightness() == [True, False, True]

@@ -82,7 +82,7 @@ def test_it_learns_from_spelling_and_from_the_words_to_come(model):
 
 @pytest.mark.parametrize("cell", CELLS)
 def test_numpy_computes_what_pytorch_does(cell):
-    sentences = Sentences.of_rows("", FRAME[["word", "tag", "sentence"]].to_numpy())
+    sentences = Sentences.of_rows("", FRAME[["word", "tag", "sentence"]].assign(row=0).to_numpy())
     encoding = Encoding.fit(sentences[np.arange(10)])
     network = TaggerNetwork(encoding, 5, replace(DEFAULTS, cell=cell, hidden=7)).eval()
     generator = torch.Generator().manual_seed(0)
@@ -103,7 +103,7 @@ def test_numpy_computes_what_pytorch_does(cell):
 
 
 def test_dropout_keeps_its_share_and_the_mean():
-    encoding = Encoding.fit(Sentences.of_rows("", [("a", "X", 1)]))
+    encoding = Encoding.fit(Sentences.of_rows("", [("a", "X", 1, 1)]))
     network = TaggerNetwork(encoding, 2, replace(DEFAULTS, hidden=2, dropout=0.3))
     with torch.random.fork_rng():
         torch.manual_seed(0)
@@ -219,7 +219,7 @@ def test_a_file_without_sentence_breaks(model):
 
 
 SEEN = "U.S. e-mail n't n't 's 's l' l' 世界 no. no . no ."
-SPLITTING = Splitting.fit(Sentences.of_rows("", [(word, "", 1) for word in SEEN.split()]))
+SPLITTING = Splitting.fit(Sentences.of_rows("", [(word, "", 1, 1) for word in SEEN.split()]))
 
 
 def test_text_is_cut_as_the_training_data_was():

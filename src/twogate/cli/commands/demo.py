@@ -34,7 +34,9 @@ def command(
     results.print("The update gate z is the share of the state that a step keeps. Its mean:")
     for name, value in found["update_gate"].items():
         results.print(f"  {name + ' steps':<15} {value:.3f}  {_bar(value)}")
-    results.print(f"\nSaved {found['model']}. Loaded again, and fed one step at a time:")
+    results.print(
+        f"\nSaved {found['model']}. Loaded again, and fed the report's sequence 0 step by step:"
+    )
     _print_stream(found["stream"])
     results.print(f"\nOpen {found['report']} in a browser to see every gate at every step.")
 
@@ -48,7 +50,7 @@ def _print_stream(stream: dict[str, Any]) -> None:
             results.print("   ...")
         z = stream["update_gate"][t]
         results.print(
-            f"  {t + 1:4}  {stream['values'][t]:.3f} {'marked' if marked[t] else '':<7}  "
+            f"  {t:4}  {stream['values'][t]:.3f} {'marked' if marked[t] else '':<7}  "
             f"{z:.3f}  {_bar(z):<20}  {stream['outputs'][t]:6.3f}"
         )
     results.print(

@@ -34,6 +34,7 @@ class Series:
     inputs: NDArray[np.float64]  # (steps, encoded columns), with every gap filled
     targets: NDArray[np.float64]  # (steps, targets), NaN where nothing was observed
     norm: InstanceNorm | None = None  # of each window, if there are ids
+    sheet_rows: NDArray[np.int64] | None = None  # of each step in its table; 0 if it was inserted
 
     def __len__(self) -> int:
         return len(self.timeline)
@@ -178,7 +179,7 @@ def encode(
     targets = np.column_stack(observed[: len(encoding.targets)])[steps]
     inputs = np.column_stack(encoded)
     norm = InstanceNorm.of(inputs, history.series, encoding, window) if history.ids else None
-    return Series(history, inputs, targets, norm)
+    return Series(history, inputs, targets, norm, history.gather(reader.table.sheet_rows, 0))
 
 
 def _closing_zeros(history: Timeline, values: NDArray[np.float64]) -> int | None:

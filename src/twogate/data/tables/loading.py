@@ -63,7 +63,9 @@ def table_of_text(file: TextFile, expect: Sequence[str], texts: bool) -> Table:
     separator = file.reading.separator or find_separator(text, wanted.count_in, texts)
     rows = split_rows(text, separator, file.name)
     quotes = '\n"' in text[:10_000]
-    return Grid(rows, file.name, Dialect(separator), file.reading, quotes).table(wanted, texts)
+    table = Grid(rows, file.name, Dialect(separator), file.reading, quotes).table(wanted, texts)
+    table.row_ends = [line for line, _ in rows]
+    return table
 
 
 def is_json(file: TextFile) -> bool:

@@ -13,7 +13,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from twogate.data.messages import flag, note, quoted
 from twogate.data.reading import SEPARATOR_NAMES, Facts, Reading
@@ -56,6 +58,7 @@ class Table:
     reading: Reading = field(default_factory=Reading)
     notes: list[str] = field(default_factory=list)  # what was assumed or repaired, for the user
     _logged: int = 0
+    row_ends: Sequence[int] = ()  # the last line of every row of a text file, empty ones too
 
     @property
     def separator(self) -> str | None:
@@ -69,6 +72,12 @@ class Table:
     def columns(self) -> list[str]:
         """The column names, in the source's order."""
         return list(self.cells.columns)
+
+    @property
+    def sheet_rows(self) -> NDArray[np.int64]:
+        """Each row's number in a spreadsheet, where a cell of several lines takes only one."""
+        lines = self.cells.index.to_numpy(np.int64)
+        return np.searchsorted(self.row_ends, lines) + 1 if len(self.row_ends) else lines
 
     def lookup(self, wanted: str) -> str | None:
         """Return the column called `wanted`, whatever its letter case and spacing, or None."""

@@ -160,7 +160,12 @@ class Layout:
             sentence += not sentence or index == 1 or (gap and index <= previous)
             previous, gap, label = index, False, token.get(field, "")
             # An underscore stands for no annotation, but a word may well have no features.
-            yield token["form"], "" if label == "_" and field != "feats" else label, sentence
+            yield (
+                token["form"],
+                "" if label == "_" and field != "feats" else label,
+                sentence,
+                number,
+            )
 
     def _rows(self, tag: str, need_tags: bool) -> Iterator[Row]:
         word_at, tag_at = self._positions(tag, need_tags)
@@ -180,7 +185,7 @@ class Layout:
             elif len(cells) == self.width or (not need_tags and shows_word):
                 sentence += gap
                 gap, label = False, cells[tag_at] if len(cells) == self.width > 1 else ""
-                yield cells[word_at], label, sentence
+                yield cells[word_at], label, sentence, number
             else:
                 raise self._misfit(number, line, f"{self.width} columns, as on most lines")
 

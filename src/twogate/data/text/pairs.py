@@ -98,7 +98,9 @@ def read_sources(
     """
     column = "source"
     if isinstance(data, list | tuple | pd.Series):
-        table = Table(pd.DataFrame({column: list(data)}, dtype=object), "the list")
+        table = Table(
+            pd.DataFrame({column: list(data)}, range(1, len(data) + 1), dtype=object), "the list"
+        )
     elif (lines := _lines_of(data)) is None or _has_header(lines, usual):
         table = _table_of(data, lines, usual)
         column = _source_column(table, usual)

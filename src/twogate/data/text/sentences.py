@@ -13,8 +13,9 @@ import numpy as np
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
 
-# A word, its tag or "", and what its sentence is called. A change of that starts a new sentence.
-Row = tuple[str, str, object]
+# A word, its tag or "", what its sentence is called, and its row in the source. A change of the
+# third starts a new sentence.
+Row = tuple[str, str, object, int]
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Sentences:
     tags: Array  # likewise, with "" for a word that has none
     starts: Array  # (sentences + 1,)
     ids: Array  # what the user calls each sentence; the parts of one that was cut share it
+    rows: Array  # each word's, as a spreadsheet numbers them
 
     @classmethod
     def of_rows(cls, name: str, rows: Iterable[Row]) -> Self:
@@ -33,26 +35,31 @@ class Sentences:
         tags: list[str] = []
         starts: list[int] = []
         ids: list[object] = []
-        for word, tag, sentence in rows:
+        numbers: list[int] = []
+        for word, tag, sentence, number in rows:
             if not ids or sentence != ids[-1]:
                 starts.append(len(words))
                 ids.append(sentence)
             words.append(sys.intern(word))  # a repeated word then costs only a pointer
             tags.append(sys.intern(tag))
+            numbers.append(number)
         return cls(
             name,
             np.array(words, object),
             np.array(tags, object),
             np.array([*starts, len(words)]),
             np.fromiter(ids, object, len(ids)),
+            np.array(numbers, np.int32),
         )
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: Array) -> Self:
-        words, tags = (Ragged(each, self.starts).take(rows) for each in (self.words, self.tags))
-        return type(self)(self.name, words.values, tags.values, words.starts, self.ids[rows])
+        columns = self.words, self.tags, self.rows
+        words, tags, numbers = (Ragged(each, self.starts).take(rows) for each in columns)
+        ids = self.ids[rows]
+        return type(self)(self.name, words.values, tags.values, words.starts, ids, numbers.values)
 
     @property
     def lengths(self) -> Array:

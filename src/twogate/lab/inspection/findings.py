@@ -22,6 +22,7 @@ class Finding(NamedTuple):
     layer: int  # where the page shows it
     section: str
     condition: str = ""
+    unit: int | None = None  # the one that it names
 
 
 def findings_of(layers: list[Layer]) -> list[Finding]:
@@ -117,6 +118,7 @@ def _still(layers: list[Layer]) -> Iterator[Finding]:
         f"Dead, always at 0: {dead:,}. Frozen at another value: {sum(counts) - dead:,}.{most}",
         index,
         "units",
+        unit=min(layers[index]["dead"] + layers[index]["frozen"]),
     )
 
 
@@ -141,6 +143,7 @@ def _memory(layers: list[Layer]) -> Iterator[Finding]:
         f"Unit {unit}{_where(layers, index)} keeps it longest, for {steps(longest)}.",
         index,
         "units",
+        unit=unit,
     )
 
 

@@ -1,6 +1,6 @@
 """What a reader knows of the sequences that a layer ran on: signals, tokens, labels and marks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from twogate.core.arrays import Array, numbers, step_flags
 from twogate.errors import InputError
+from twogate.tasks.base import Place
 
 Marks = ArrayLike | str | Mapping[str, ArrayLike]
 
@@ -29,6 +30,7 @@ class Inputs:
     labels: StepTexts | None = None
     labels_vary: bool = False  # whether they belong to steps, and not to whole sequences
     marks: dict[str, Array] = field(default_factory=dict)  # each (batch, time)
+    place: Callable[[int], Place] | None = None  # takes one of `rows`
 
     def part(self, rows: Array, stop: int) -> "Inputs":
         def cut(coded: StepTexts | None) -> StepTexts | None:

@@ -1,7 +1,7 @@
 """Turns chains, trained tasks and traces into stacks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -72,7 +72,8 @@ def of_task(
         if not alone:
             names = [name if len(names) == 1 else f"{name} {own}" for own in names]
         target = "the model's output" if alone else f"the output of {name}"
-        inputs = annotations.fit(given.x, mask)
+        inputs = annotations.fit(given.x if given.unscaled is None else given.unscaled, mask)
+        inputs = replace(inputs, place=given.place)
         _add_chain(
             found, Replay(chain, given.x, mask, state), names, inputs, target, None, given.available
         )

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,11 +16,13 @@ from twogate.lab.inspection.gradient import Flow
 from twogate.lab.inspection.inputs import StepTexts
 from twogate.lab.inspection.stacks import GATES, TracedStack
 from twogate.lab.inspection.units import Moments
+from twogate.tasks.base import Place
 
 MOST_BYTES = 8_000_000  # of all the examples, before base64 adds a third
 _MOST_EXAMPLES, _FEWEST_EXAMPLES = 24, 4
 _MOST_SIGNALS = 64
 _LONGEST_TOKEN = 40
+_PLACE_BYTES = 28  # of a step's row and date
 _EXCERPT = 8  # one part in this many of a thinned example's columns goes to steps in full
 
 
@@ -71,6 +74,7 @@ def _column_bytes(shown: MeasuredStack) -> int:
     )
     texts = sum(_text_bytes(coded) for coded in (inputs.tokens, inputs.labels) if coded)
     signals = 4 * min(len(inputs.signal_names), _MOST_SIGNALS)
+    texts += _PLACE_BYTES * bool(inputs.place)
     return planes + texts + signals + len(shown.conditions) + 4
 
 
@@ -161,6 +165,7 @@ def _view(
     labels, signals = inputs.labels, inputs.signals
     whole_label = labels and not inputs.labels_vary and _short(labels.names[labels.ids[row, 0]])
     return {
+        **(_located(inputs.place(int(inputs.rows[row])), times[edges]) if inputs.place else {}),
         "row": int(inputs.rows[row]),
         "label": whole_label or None,
         "stride": stride,
@@ -181,6 +186,24 @@ def _view(
             }
             for sublayer, own, flow in zip(shown.stack.sublayers, limits, shown.flows, strict=True)
         ],
+    }
+
+
+def _located(place: Place, steps: Array) -> dict[str, Any]:
+    """An example's name, and the row and the date of each of `steps`, where they differ."""
+    rows, dates = np.asarray(place.rows, np.int64), list(place.times)
+    if dates and all(re.fullmatch(r".*\d\d:\d\d:00", date) for date in dates):
+        dates = [date.removesuffix(":00") for date in dates]
+    parts = [_short(place.name)]
+    if len(known := np.unique(rows[rows > 0])):
+        parts.append(f"rows {known[0]} to {known[-1]}" if len(known) > 1 else f"row {known[0]}")
+    if dates:
+        parts.append(" to ".join(map(_short, dict.fromkeys([dates[0], dates[-1]]))))
+    varies = len(np.unique(rows)) > 1
+    return {
+        "name": ", ".join(filter(None, parts)) or None,
+        "rows": _packed(rows[steps], "<i4") if varies else None,
+        "dates": [_short(dates[step]) for step in steps] if dates else None,
     }
 
 

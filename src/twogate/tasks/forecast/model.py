@@ -20,7 +20,7 @@ from twogate.data.series.history import Series
 from twogate.data.tables import Source
 from twogate.errors import InputError
 from twogate.formats.safetensors.model_file import StoredTask
-from twogate.tasks.base import ChainModel, Examples, TaskModel
+from twogate.tasks.base import ChainModel, Examples, Place, TaskModel
 from twogate.tasks.forecast.arrays import Data, as_table, is_table
 from twogate.tasks.forecast.backtest import rows_of
 from twogate.tasks.forecast.metrics import Evaluation
@@ -161,12 +161,23 @@ class Forecaster(TaskModel):
         window = self._settings.window
         series = self._settings.read(self._table(data, {}), window)
         positions = np.flatnonzero(series.timeline.age >= window - 1) + 1 - window
-        x = series.x(window, positions[evenly_spread(len(positions), most)])
+        chosen = positions[evenly_spread(len(positions), most)]
+        x = series.x(window, chosen)
+
+        def place(number: int) -> Place:
+            steps = slice(chosen[number], chosen[number] + window)
+            own, rows = series.timeline[steps], series.sheet_rows
+            name = own.ids.listed(own.series[:1]) if own.ids else ""
+            times = own.stamps(own.times).astype("str").tolist() if own.columns else []
+            return Place(name, () if rows is None else rows[steps], times)
+
         examples = Examples(
             x.astype(self.chain.dtype),
             np.full(len(x), window),
             signals=self.input_names,
             available=len(positions),
+            place=place,
+            unscaled=series.inputs[chosen[:, None] + np.arange(window)],
         )
         return {"network": examples}
 

@@ -18,7 +18,7 @@ from twogate.data.tables import Source
 from twogate.data.text.sentences import Sentences
 from twogate.errors import InputError
 from twogate.formats.safetensors.model_file import StoredTask
-from twogate.tasks.base import Examples, TaskModel
+from twogate.tasks.base import Examples, Place, TaskModel
 from twogate.tasks.labels import label_metrics
 from twogate.tasks.settings import from_json, to_json
 from twogate.tasks.tag.chains import Chains
@@ -127,17 +127,28 @@ class Tagger(TaskModel):
         encoded = self._settings.encoding.encode(sentences)
         chosen = evenly_spread(len(encoded.spellings), most)
         tagged = sentences.tagged.all()
+
+        def of_sentence(number: int) -> Place:
+            rows = sentences.rows[sentences.starts[number] : sentences.starts[number + 1]]
+            return Place(f"sentence {sentences.ids[number]}", rows)
+
+        def of_spelling(number: int) -> Place:
+            word = encoded.spellings[chosen[number]]
+            return Place("word", sentences.rows[sentences.words == word][:1])
+
         return {
             "sentence": Examples(
                 *self._chains.inputs(encoded, np.arange(len(sentences))),
                 tokens=sentences.split(sentences.words),
                 step_labels=sentences.split(sentences.tags) if tagged else None,
                 available=len(everything),
+                place=of_sentence,
             ),
             "spelling": Examples(
                 *encoded.characters.padded(chosen),
                 tokens=[list(characters(encoded.spellings[index])) for index in chosen],
                 available=len(set(everything.words)),
+                place=of_spelling,
             ),
         }
 

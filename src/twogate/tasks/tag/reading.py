@@ -8,11 +8,12 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
 
+from twogate.core.arrays import Array
 from twogate.data.files import read_unless_binary
 from twogate.data.messages import flag, note, quoted
 from twogate.data.reading import reading_of
@@ -93,7 +94,7 @@ class _Reader:
         if column is None or source.cells[column].map(_text).str.isdecimal().all():
             raise _lacking(source, f"of words ({self.columns.word or 'word'}) or of texts (text)")
         source.log_notes()
-        return _of_texts(source.name, enumerate(source.cells[column], 1), split)
+        return _of_texts(source.name, enumerate(source.cells[column], 1), split, source.sheet_rows)
 
     def _open(self, data: Any) -> Table | Layout:
         named = [name for name in vars(self.columns).values() if name]
@@ -196,7 +197,8 @@ def _rows_of_words(
         raise InputError(f"{table.name}: the column {words.name!r} is empty. Expected words.")
     if empty := int((words == "").sum()):
         table.note(f"{table.name}: {empty:,} words are empty, and count as unseen words.")
-    return zip(words, tags, ids, strict=True)
+    rows = table.sheet_rows[table.cells.index.isin(words.index)]
+    return zip(words, tags, ids, rows, strict=True)
 
 
 def _rows_of_lists(
@@ -213,10 +215,14 @@ def _rows_of_lists(
                     "list of words and a list of as many tags."
                 )
             own = [""] * len(sentence)
-        yield from ((word, tag, name) for word, tag in zip(sentence, own, strict=True))
+        yield from (
+            (word, tag, name, cast(int, row)) for word, tag in zip(sentence, own, strict=True)
+        )
 
 
-def _of_texts(name: str, texts: Iterable[tuple[int, Any]], split: Splitter) -> Sentences:
+def _of_texts(
+    name: str, texts: Iterable[tuple[int, Any]], split: Splitter, sheet_rows: Array | None = None
+) -> Sentences:
     rows: list[Row] = []
     cuts: list[int] = []
     for number, text in texts:
@@ -225,7 +231,8 @@ def _of_texts(name: str, texts: Iterable[tuple[int, Any]], split: Splitter) -> S
         else:
             words = split(_text(text))
             cuts += [len(rows) + place for place in _sentence_starts(words)]
-        rows += ((word, "", number) for word in words)
+        row = number if sheet_rows is None else sheet_rows[number - 1]
+        rows += ((word, "", number, row) for word in words)
     return Sentences.of_rows(name, rows).cut_before(np.array(cuts, np.int64))
 
 

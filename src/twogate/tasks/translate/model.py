@@ -19,7 +19,7 @@ from twogate.data.text.pairs import Layout, Pairs, Sources, read_pairs, read_sou
 from twogate.data.text.vocabulary import UNKNOWN
 from twogate.errors import InputError
 from twogate.formats.safetensors.model_file import StoredTask
-from twogate.tasks.base import Examples, TaskModel
+from twogate.tasks.base import Examples, Place, TaskModel
 from twogate.tasks.settings import from_json, to_json
 from twogate.tasks.translate import BEAM
 from twogate.tasks.translate.network import Decoding, EncoderDecoder, decoder_name
@@ -187,7 +187,8 @@ class Translator(TaskModel):
     def _examples(self, data: Source, *, most: int) -> dict[str, Examples]:
         """The encoder on the sources, and each decoder layer as it writes its own prediction."""
         source, target = self._settings.source, self._settings.target
-        distinct = list(dict.fromkeys(filter(None, self._sources(data).texts)))
+        given = self._sources(data)
+        distinct = list(dict.fromkeys(filter(None, given.texts)))
         if not distinct:
             raise InputError("Every source is empty. Give a file with text to translate.")
         texts = [distinct[index] for index in evenly_spread(len(distinct), most)]
@@ -197,14 +198,20 @@ class Translator(TaskModel):
         # Recasing may change a text's length, and then only its result fits the steps.
         shown = [t if len(t) == len(source.recase(t)) else source.recase(t) for t in texts]
         tokens = [list(source.split(text)[:MOST_SYMBOLS]) for text in shown]
-        examples = {"encoder": Examples(x, lengths, tokens, available=count)}
+
+        def place(number: int) -> Place:
+            return Place(rows=[given.table.sheet_rows[given.texts.index(texts[number])]])
+
+        examples = {"encoder": Examples(x, lengths, tokens, available=count, place=place)}
 
         previous, steps = Ragged.of_tokens([[BOUNDARY, *ids] for ids in outputs]).padded(rows)
         written = [["<start>", *target.vocabulary.decode(ids)] for ids in outputs]
         decoding = Decoding(self._network, x, lengths)
         layers = zip(list(decoding.states), decoding.inputs(previous), strict=False)
         return examples | {
-            decoder_name(index): Examples(inputs, steps, written, state=state, available=count)
+            decoder_name(index): Examples(
+                inputs, steps, written, state=state, available=count, place=place
+            )
             for index, (state, inputs) in enumerate(layers)
         }
 

@@ -12,7 +12,7 @@ import jinja2
 from twogate.lab.inspection.findings import Finding
 from twogate.lab.inspection.stacks import GATES
 
-_SCRIPTS = ("basics.js", "timeline.js", "text.js", "charts.js", "main.js")
+_SCRIPTS = ("basics", "theme", "tips", "timeline", "tracks", "gestures", "text", "charts", "main")
 
 
 def _asset(name: str) -> str:
@@ -22,7 +22,7 @@ def _asset(name: str) -> str:
 def render(
     statistics: dict[str, Any], findings: Sequence[Finding], stacks: list[dict[str, Any]]
 ) -> str:
-    script = "\n".join(map(_asset, _SCRIPTS))
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     page = environment.from_string(_asset("report.html.j2")).render(

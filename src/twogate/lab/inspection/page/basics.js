@@ -11,9 +11,7 @@ const SUBLAYERS = DATA.stacks
 
 const chosen = { sublayer: null, example: null, unit: 0, condition: "", steps: [0, 1], rows: [0, 1] };
 
-const INK = "#1c2733", SOFT = "#5b6877", GRID = "#e6e9ee", GREY = "#9aa5b1";
-const ACCENT = "#c2410c", CALM = "#1d6996";
-const SERIES = [CALM, ACCENT, "#3f8f4f", "#7c4d9f", "#b08900", INK];
+const FONT = "11px system-ui, sans-serif"; // of canvases and charts
 const MEANINGS = {
   reset: "1 lets the candidate see the old state; 0 hides it.",
   update: "1 keeps the old state; 0 replaces it by the candidate.",
@@ -39,10 +37,27 @@ const fixed = (value) => value.toFixed(3).replace("-0.000", "0.000");
 const percent = (share) => `${Math.round(100 * share)}%`;
 
 function number(value, digits = 3) {
-  if (!Number.isFinite(value)) return Number.isNaN(value) ? "none" : "∞";
-  const size = Math.abs(value);
-  if (size && (size < 1e-3 || size >= 1e7)) return value.toExponential(1).replace(".0e", "e");
-  return size >= 10 ** digits ? whole(Math.round(value)) : String(+value.toPrecision(digits));
+  if (!Number.isFinite(value)) return Number.isNaN(value) ? "none" : value < 0 ? "-∞" : "∞";
+  const size = Math.abs(value), [mantissa, power] = value.toExponential(digits - 1).split("e");
+  if (size && (size < 1e-3 || size >= 1e9)) return `${+mantissa}e${+power}`;
+  if (size >= 10 ** digits) return whole(Math.round(value.toPrecision(7))); // float32 has no more
+  return (+value.toPrecision(digits)).toLocaleString("en", { maximumSignificantDigits: digits });
+}
+
+// The digits that give numbers over this span to `share` of it.
+const digitsFor = ([low, high], share, least) =>
+  low === high ? Math.max(least, 5) : clamp(Math.ceil(Math.log10(Math.max(-low, high) / (share * (high - low))) + 0.5), least, 7);
+
+const distinct = (span) => span.map((value) => number(value, digitsFor(span, 0.1, 2)));
+const reading = (value, span) => number(value, digitsFor(span, 0.01, 5));
+
+const RULER = Object.assign(document.createElement("canvas").getContext("2d"), { font: FONT });
+const textWidth = (text) => RULER.measureText(text).width;
+
+function shortened(text, room) {
+  const letters = [...text];
+  while (letters.length > 1 && textWidth(text) > room) text = `${letters.slice(0, --letters.length).join("")}…`;
+  return text;
 }
 
 function extent(values) {
@@ -79,18 +94,6 @@ function setOptions(id, options, wanted) {
   select.disabled = options.length < 2;
 }
 
-function showTip(event, lines) {
-  const tip = byId("tip");
-  tip.textContent = lines.filter(Boolean).join("\n");
-  tip.hidden = false;
-  const fits = event.clientX + tip.offsetWidth + 32 < innerWidth;
-  tip.style.left = `${Math.max(0, fits ? event.clientX + 16 : event.clientX - tip.offsetWidth - 16)}px`;
-  tip.style.top = `${Math.min(event.clientY + 16, innerHeight - tip.offsetHeight - 4)}px`;
-}
-
-const hideTip = () => (byId("tip").hidden = true);
-const tipped = (...lines) => ({ pointermove: (event) => showTip(event, lines), pointerleave: hideTip });
-
 // Decodes a base64 field in place, the first time that it is needed.
 function unpacked(owner, key, Type = Uint8Array) {
   if (typeof owner[key] === "string") {
@@ -116,32 +119,10 @@ function readable(plane, code) {
   return chosen.sublayer.limits[plane] < 0.5 || Math.abs(value) >= 10 ? number(value, 2) : value.toFixed(2);
 }
 
-function palette(...stops) {
-  const parts = stops.map((hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16)));
-  const colours = range(255).map((code) => {
-    const place = (code / 254) * (stops.length - 1), low = Math.min(Math.floor(place), stops.length - 2);
-    return parts[low].map((part, i) => Math.round(part + (parts[low + 1][i] - part) * (place - low)));
-  });
-  return { stops, colours };
-}
-
-const SHARES = palette("#fdf3c4", "#b5dfa8", "#58b7b1", "#2878a6", "#1a2a5e");
-const SIGNED = palette("#1c4f8f", "#74a9d3", "#f7f7f5", "#ec9a6d", "#a3261b");
-const paletteOf = (plane) => (isGate(plane) ? SHARES : SIGNED);
-
-function rampLegend({ stops }, low, high) {
-  const style = `background: linear-gradient(to right, ${stops})`;
-  return element("span", { class: "legend" }, low, element("i", { class: "ramp", style }), high);
-}
-
-const planeLegend = (plane) =>
-  rampLegend(paletteOf(plane), ...[0, 254].map((code) => number(valueOf(plane, code), 2)));
-
-const lineLegend = (colour, text) =>
-  element("span", { class: "legend" }, element("i", { class: "swatch", style: `background: ${colour}` }), text);
+const isSpelling = (tokens) => tokens.every((token) => [...token].length <= 1);
 
 function exampleName(example) {
   const excerpt = example.excerpt ? `, steps ${whole(timesOf(example)[0])} to ${whole(example.last)}` : "";
   const thinned = example.stride > 1 ? `, means of ${whole(example.stride)} steps` : "";
-  return `${example.row}${excerpt}${thinned}${example.label === null ? "" : ` · ${example.label}`}`;
+  return `${example.name ?? `sequence ${example.row}`}${excerpt}${thinned}${example.label === null ? "" : ` · ${example.label}`}`;
 }

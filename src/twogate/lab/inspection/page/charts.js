@@ -6,44 +6,58 @@ const MOST_ROWS = 1024; // in the table of units
 const shape = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-const picking = (unit, ...lines) => ({ class: "pick", click: () => pickUnit(unit), ...tipped(`Unit ${unit}`, ...lines) });
-const linear = (low, high, title, format = number) => ({ low, high, title, format });
+const picking = (node, unit, ...lines) => mark(node, [`Unit ${unit}`, ...lines], unit);
+const linear = (low, high, title, format = (value) => number(value, digitsFor([low, high], 0.02, 3))) => ({ low, high, title, format });
 const powers = (low, high, title) => ({ low, high, title, format: (power) => number(10 ** power), least: 1 });
 
 // Each panel is [title, explanation, a function from its width to its content, legend].
 function setPanels(id, panels) {
   const built = panels.filter(Boolean).map(([title, about, content, legend = []]) => {
     const node = element("div", { class: "panel" }, element("h3", {}, title), element("p", {}, about), legend);
-    return [node, content];
+    return { node, title, content };
   });
-  byId(id).replaceChildren(...built.map(([node]) => node));
-  for (const [node, content] of built) node.append(content(node.clientWidth));
+  byId(id).replaceChildren(...built.map(({ node }) => node));
+  built.forEach(({ node, title, content }, index) => {
+    const part = content(node.clientWidth);
+    node.append(part.querySelector?.(".mark") ? filled(part, marked(`${id}-${index}`, title), []) : part);
+  });
 }
 
 // `marks` gets the functions from values to pixels. A `y` without a format has no ticks.
 function chart(width, height, x, y, marks) {
-  const left = 58, right = width - 12, top = 8, bottom = height - 36;
+  const levels = y.format ? ticks(y.low, y.high, 6, y.least) : [];
+  const left = Math.max(62, ...levels.map((value) => 24 + textWidth(y.format(value))));
+  const right = width - Math.max(8, textWidth(x.format(x.high)) / 2), top = 8, bottom = height - 36;
   const scale = ({ low, high }, from, to) => (value) => from + clamp((value - low) / (high - low || 1), 0, 1) * (to - from);
   const toX = scale(x, left, right), toY = scale(y, bottom, top);
   const text = (content, attributes) => shape("text", { "text-anchor": "middle", ...attributes }, content);
-  const across = ticks(x.low, x.high, (right - left) / 56, x.least).flatMap((value) => [
-    shape("line", { x1: toX(value), x2: toX(value), y1: top, y2: bottom, stroke: GRID }),
-    text(x.format(value), { x: toX(value), y: bottom + 15 }),
+  const inside = (content, centre) => clamp(centre, textWidth(content) / 2, width - textWidth(content) / 2);
+  const room = Math.max(44, ...ticks(x.low, x.high, 6, x.least).map((value) => 16 + textWidth(x.format(value))));
+  const across = ticks(x.low, x.high, Math.min(12, (right - left) / room), x.least).flatMap((value) => [
+    shape("line", { x1: toX(value), x2: toX(value), y1: top, y2: bottom, stroke: theme.line }),
+    text(x.format(value), { x: inside(x.format(value), toX(value)), y: bottom + 17 }),
   ]);
-  const down = (y.format ? ticks(y.low, y.high, 6, y.least) : []).flatMap((value) => [
-    shape("line", { x1: left, x2: right, y1: toY(value), y2: toY(value), stroke: GRID }),
+  const down = levels.flatMap((value) => [
+    shape("line", { x1: left, x2: right, y1: toY(value), y2: toY(value), stroke: theme.line }),
     text(y.format(value), { x: left - 6, y: toY(value) + 4, "text-anchor": "end" }),
   ]);
   const titles = [
-    text(x.title, { x: (left + right) / 2, y: height - 3 }),
-    text(y.title ?? "", { transform: `translate(10 ${(top + bottom) / 2}) rotate(-90)` }),
+    text(x.title, { x: inside(x.title, (left + right) / 2), y: height - 4 }),
+    y.title && text(y.title, { transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)` }),
   ];
   return shape("svg", { height }, across, down, titles, marks(toX, toY));
 }
 
 const dot = (cx, cy, fill, attributes = {}) => shape("circle", { cx, cy, r: 4, fill, ...attributes });
-const rowLabel = (text, y, fill = SOFT) => shape("text", { x: 50, y: y + 4, "text-anchor": "end", style: `fill: ${fill}` }, text);
+const rowLabel = (text, y, fill = theme.soft) => shape("text", { x: 55, y: y + 4, "text-anchor": "end", style: `fill: ${fill}` }, text);
 const tableRow = (tag, cells, attributes = {}) => element("tr", attributes, cells.map((cell) => element(tag, {}, cell)));
+
+// By the gate that "Rank by" names.
+function rankedUnits() {
+  const own = contrastOf(chosen.sublayer), plane = byId("contrast-plane").value;
+  const { inside, outside } = own.gates[plane].by_unit, gap = (unit) => Math.abs(inside[unit] - outside[unit]);
+  return plane === own.gate ? own.ranked : range(inside.length).sort((a, b) => gap(b) - gap(a));
+}
 
 function drawContrast() {
   const own = contrastOf(chosen.sublayer);
@@ -58,23 +72,23 @@ function layerPanel({ gates }) {
   const rows = Object.entries(gates).map(([plane, { inside, outside }]) =>
     tableRow("td", [planeName(plane), ...[inside, outside, inside - outside].map(fixed)]));
   const table = element("table", {}, tableRow("th", ["", "there", "elsewhere", "difference"]), rows);
-  return ["The whole layer", "Means over all units.", () => table];
+  return ["The whole layer", "Means over all units.", () => element("div", { class: "wide" }, table)];
 }
 
 function rankingPanel({ gates }) {
   const plane = byId("contrast-plane").value, { inside, outside } = gates[plane].by_unit;
-  const gap = (unit) => Math.abs(inside[unit] - outside[unit]);
-  const units = range(inside.length).sort((a, b) => gap(b) - gap(a)).slice(0, RANKED);
+  const units = rankedUnits().slice(0, RANKED);
   const span = isGate(plane) ? [0, 1] : extent(units.flatMap((unit) => [inside[unit], outside[unit]]));
   const marks = (x, y) => units.map((unit, rank) =>
-    shape("g", picking(unit, `there: ${number(inside[unit])}`, `elsewhere: ${number(outside[unit])}`),
-      rowLabel(`unit ${unit}`, y(rank), unit === chosen.unit ? ACCENT : SOFT),
-      shape("line", { x1: x(inside[unit]), x2: x(outside[unit]), y1: y(rank), y2: y(rank), stroke: "#d3d9e0", "stroke-width": 3 }),
-      dot(x(outside[unit]), y(rank), GREY),
-      dot(x(inside[unit]), y(rank), ACCENT)));
+    picking(shape("g", {},
+      shape("rect", { y: y(rank) - 8, width: "100%", height: 16, fill: "transparent" }),
+      rowLabel(`unit ${unit}`, y(rank), unit === chosen.unit ? theme.accent : theme.soft),
+      shape("line", { x1: x(inside[unit]), x2: x(outside[unit]), y1: y(rank), y2: y(rank), stroke: theme.grey, "stroke-opacity": 0.5, "stroke-width": 3 }),
+      dot(x(outside[unit]), y(rank), theme.grey),
+      dot(x(inside[unit]), y(rank), theme.accent)), unit, `there: ${number(inside[unit])}`, `elsewhere: ${number(outside[unit])}`));
   const rows = { low: units.length - 0.5, high: -0.5 };
-  const content = (width) => chart(width, 44 + 15 * units.length, linear(...span, `mean ${planeName(plane)}`), rows, marks);
-  return ["The units that differ most", "", content, [lineLegend(ACCENT, "there"), lineLegend(GREY, "elsewhere")]];
+  const content = (width) => chart(width, 44 + 16 * units.length, linear(...span, `mean ${planeName(plane)}`), rows, marks);
+  return ["The units that differ most", "", content, [lineLegend(theme.accent, "there"), lineLegend(theme.grey, "elsewhere")]];
 }
 
 function ablationPanel({ ablation, gate }) {
@@ -88,11 +102,11 @@ function ablationPanel({ ablation, gate }) {
     `farther than in ${beaten} of ${controls.length} tries with as many other units` +
     `${!confirmed && beaten === controls.length ? ", but only a little" : ""}.`;
   const marks = (x, y) => [
-    rowLabel("those", y(0), ACCENT),
+    rowLabel("those", y(0), theme.accent),
     rowLabel("others", y(1)),
-    dot(x(change), y(0), ACCENT, { r: 6, ...tipped(`Units ${units.join(", ")}`, number(change)) }),
+    mark(dot(x(change), y(0), theme.accent, { r: 6 }), [`Units ${units.join(", ")}`, number(change)]),
     ...controls.map((control, index) =>
-      dot(x(control), y(1) + 5 * ((index % 3) - 1), GREY, { "fill-opacity": 0.75, ...tipped(number(control)) })),
+      mark(dot(x(control), y(1) + 5 * ((index % 3) - 1), theme.grey, { "fill-opacity": 0.75 }), ["Other units", number(control)])),
   ];
   const axis = linear(0, 1.05 * Math.max(change, ...controls), "root mean square change");
   return [title, about, (width) => chart(width, 130, axis, { low: 1.5, high: -0.5 }, marks)];
@@ -101,13 +115,12 @@ function ablationPanel({ ablation, gate }) {
 const lifeOf = (unit) => chosen.sublayer.half_life[unit] ?? Infinity;
 const statusOf = (unit) => ["dead", "frozen"].find((status) => chosen.sublayer[status].includes(unit)) ?? "";
 
+// From left to right, as the arrow keys go, with the picked one once more on top.
 function unitDots(place, describe) {
-  const units = range(chosen.sublayer.units).sort((a, b) => (a === chosen.unit) - (b === chosen.unit));
-  return units.map((unit) => {
-    const picked = unit === chosen.unit, size = { r: picked ? 5 : 3.5, "fill-opacity": picked ? 1 : 0.6 };
-    const colour = picked ? ACCENT : statusOf(unit) ? GREY : CALM;
-    return dot(...place(unit), colour, { ...size, ...picking(unit, statusOf(unit), ...describe(unit)) });
-  });
+  const units = range(chosen.sublayer.units).sort((a, b) => place(a)[0] - place(b)[0]);
+  const dots = units.map((unit) =>
+    picking(dot(...place(unit), statusOf(unit) ? theme.grey : theme.calm, { r: 3.5, "fill-opacity": 0.6 }), unit, statusOf(unit), ...describe(unit)));
+  return [...dots, dot(...place(chosen.unit), theme.accent, { r: 5, "pointer-events": "none" })];
 }
 
 function drawUnits() {
@@ -115,9 +128,10 @@ function drawUnits() {
   const saturating = gates.length ? gates : ["state"].filter((plane) => "low" in sublayer.gates[plane]);
   byId("units-about").textContent =
     `Dead, always at 0: ${whole(sublayer.dead.length)} of ${whole(sublayer.units)}. ` +
-    `Frozen at another value: ${whole(sublayer.frozen.length)}. A dot is a unit; click it to pick it.`;
+    `Frozen at another value: ${whole(sublayer.frozen.length)}. A dot is a unit; choose one to follow it.`;
   setPanels("unit-panels", [sublayer.half_life && lifePanel(), ...saturating.map(saturationPanel)]);
   drawTable(saturating);
+  scrollToPicked();
 }
 
 function lifePanel() {
@@ -136,7 +150,7 @@ function lifePanel() {
 function saturationPanel(plane) {
   const { low, high } = chosen.sublayer.gates[plane].by_unit, below = isGate(plane) ? "below 0.1" : "below -0.9";
   const marks = (x, y) => [
-    shape("line", { x1: x(0), y1: y(1), x2: x(1), y2: y(0), stroke: GREY, "stroke-dasharray": "3 4" }),
+    shape("line", { x1: x(0), y1: y(1), x2: x(1), y2: y(0), stroke: theme.grey, "stroke-dasharray": "3 4" }),
     ...unitDots(
       (unit) => [x(low[unit]), y(high[unit])],
       (unit) => [`${below}: ${percent(low[unit])}`, `above 0.9: ${percent(high[unit])}`]),
@@ -163,19 +177,25 @@ function drawTable(saturating) {
   ];
   const [, sorted] = columns.find(([title]) => title === sorting.title) ?? columns[0];
   const units = range(sublayer.units).sort((a, b) => sorting.sign * (sorted(a) - sorted(b)) || 0);
-  const heads = columns.map(([title]) => {
+  const heads = columns.map(([title], index) => {
     const current = title === sorting.title;
     const click = () => {
       sorting = { title, sign: current ? -sorting.sign : -1 };
-      drawTable(saturating);
+      keepingFocus(() => drawTable(saturating));
     };
-    return element("button", { click }, title, current && (sorting.sign > 0 ? " ↑" : " ↓"));
+    const button = element("button", { click, "data-key": `sort-${index}` }, title, current && (sorting.sign > 0 ? "\u00a0↑" : "\u00a0↓"));
+    return element("th", current ? { "aria-sort": sorting.sign > 0 ? "ascending" : "descending" } : {}, button);
   });
   const rows = units.slice(0, MOST_ROWS).map((unit) =>
-    tableRow("td", columns.map(([, value, format]) => format(value(unit), unit)),
-      { class: unit === chosen.unit ? "pick picked" : "pick", click: () => pickUnit(unit) }));
+    mark(tableRow("td", columns.map(([, value, format]) => format(value(unit), unit)), unit === chosen.unit ? { class: "picked" } : {}), [], unit));
   const cut = units.length > MOST_ROWS ? [element("caption", {}, `The first ${whole(MOST_ROWS)} in this order`)] : [];
-  byId("unit-table").replaceChildren(...cut, tableRow("th", heads), ...rows);
+  byId("unit-table").replaceChildren(...cut, element("tr", {}, heads), ...rows);
+}
+
+function scrollToPicked() {
+  const frame = byId("unit-table").parentNode, row = frame.querySelector(".picked");
+  const hidden = row && (row.offsetTop < frame.scrollTop + row.offsetHeight || row.offsetTop + row.offsetHeight > frame.scrollTop + frame.clientHeight);
+  if (hidden) frame.scrollTop = row.offsetTop - frame.clientHeight / 2;
 }
 
 function drawGradient() {
@@ -193,26 +213,42 @@ function drawGradient() {
   const [least, most] = extent(curves.flatMap(([, , shares]) => shares.map(Math.log10)));
   const x = { ...linear(0, longest - 1, "steps back", whole), least: 1 };
   const y = powers(clamp(Math.floor(least), FAINTEST, -1), Math.max(0, Math.ceil(most - 0.01)), "share of the gradient");
+  const counts = flow.sequences.slice(0, longest), typical = counts.filter((count) => 2 * count >= counts[0]).length;
+  const show = (back, event) => {
+    const area = byKey("gradient-chart").querySelector("rect"), box = area.getBoundingClientRect(), rule = area.nextSibling;
+    const values = curves.map(([name, , shares]) => `${name}: ${number(shares[back])}`), offset = (box.width * back) / (longest - 1 || 1);
+    rule.setAttribute("transform", `translate(${offset})`);
+    rule.classList.add("current");
+    const lines = [`${counted(back, "step")} back`, ...values, counted(counts[back], "sequence")];
+    showTip(event ? pointOf(event) : centreOf(rule), lines, event && byFinger(event));
+  };
+  const point = (event) => {
+    const box = event.target.getBoundingClientRect();
+    show(Math.round(clamp((event.clientX - box.left) / box.width, 0, 1) * (longest - 1)), event);
+  };
   const marks = (toX, toY) => {
-    const pointermove = (event) => {
-      const box = event.target.getBoundingClientRect();
-      const back = Math.round(clamp((event.clientX - box.left) / box.width, 0, 1) * (longest - 1));
-      const values = curves.map(([name, , shares]) => `${name}: ${number(shares[back])}`);
-      showTip(event, [`${counted(back, "step")} back`, ...values, counted(flow.sequences[back], "sequence")]);
-    };
     const area = { x: toX(0), y: toY(y.high), width: toX(x.high) - toX(0), height: toY(y.low) - toY(y.high) };
     return [
-      ...curves.map(([, stroke, shares]) => shape("polyline", {
-        points: shares.map((share, back) => [toX(back), toY(Math.log10(share))]).join(" "),
-        stroke, fill: "none", "stroke-width": 2,
-      })),
-      shape("rect", { ...area, fill: "transparent", pointermove, pointerleave: hideTip }),
+      ...curves.flatMap(([, colour, shares]) => {
+        const points = shares.map((share, back) => [toX(back), toY(Math.log10(share))]);
+        return [points.slice(0, typical), points.slice(typical - 1)].map((part, few) => shape("polyline", {
+          points: part.join(" "), stroke: theme[colour], fill: "none", "stroke-width": 2, "stroke-dasharray": few ? "3 4" : "none",
+        }));
+      }),
+      shape("rect", { ...area, fill: "transparent", pointermove: point, click: point }),
+      shape("line", { class: "rule", x1: area.x, x2: area.x, y1: area.y, y2: area.y + area.height }),
     ];
   };
-  const title = flow.sequences[0] > 1 ? `The median of ${flow.sequences[0]} sequences` : "One sequence";
-  const about = keepGate(sublayer)
-    ? `The direct path is the product of the ${keepGate(sublayer)} gates. The other paths go through the weights, and may add to it or cancel it.`
-    : "A plain RNN has no direct path: all of it goes through the weights.";
-  const legend = curves.map(([name, colour]) => lineLegend(colour, name));
-  setPanels("gradient-panels", [[title, about, (width) => chart(width, 240, x, y, marks), legend]]);
+  const fewer = counts.at(-1) < counts[0];
+  const title = counts[0] > 1 ? `The median of ${fewer ? "up to " : ""}${counts[0]} sequences` : "One sequence";
+  const about = [
+    fewer && `Only ${counts.at(-1)} ${counts.at(-1) > 1 ? "reach" : "reaches"} ${counted(longest - 1, "step")} back.`,
+    typical < longest && "Where fewer than half are left, the lines are dashed.",
+    keepGate(sublayer)
+      ? `The direct path is the product of the ${keepGate(sublayer)} gates. The other paths go through the weights, and may add to it or cancel it.`
+      : "A plain RNN has no direct path: all of it goes through the weights.",
+  ];
+  const legend = curves.map(([name, colour]) => lineLegend(theme[colour], name));
+  const content = (width) => filled(chart(width, 240, x, y, marks), browsing("gradient-chart", title, () => longest, show), []);
+  setPanels("gradient-panels", [[title, about.filter(Boolean).join(" "), content, legend]]);
 }

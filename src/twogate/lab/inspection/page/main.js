@@ -13,7 +13,7 @@ function pickSublayer(sublayer, condition = chosen.condition) {
   chosen.rows = [0, sublayer.units];
   chosen.unit = sublayer.half_life ? range(sublayer.units).reduce((a, b) => (!statusOf(b) && (statusOf(a) || lifeOf(b) > lifeOf(a)) ? b : a)) : 0;
   if (before?.stack !== sublayer.stack) {
-    const preview = ({ tokens }) => (tokens ? ` · ${tokens.slice(0, 8).join(" ")}` : "");
+    const preview = ({ tokens }) => (tokens ? ` · ${isSpelling(tokens) ? tokens.slice(0, 30).join("") : tokens.slice(0, 8).join(" ")}` : "");
     setOptions("example", examples.map((own, index) => [index, exampleName(own) + preview(own)]));
     setExample(examples.find((own) => own.row === row) ?? examples[0]);
   }
@@ -29,7 +29,6 @@ function setExample(example) {
 function showCondition() {
   const holds = (example) => chosen.condition in example.conditions && unpacked(example.conditions, chosen.condition).some(Boolean);
   if (!holds(chosen.example)) setExample(chosen.sublayer.stack.examples.find(holds) ?? chosen.example);
-  buildTracks();
 }
 
 function pickCondition() {
@@ -37,26 +36,33 @@ function pickCondition() {
   const { sublayer } = chosen, own = contrastOf(sublayer);
   const planes = Object.keys(sublayer.gates).filter((plane) => widthOf(sublayer, plane) === sublayer.units);
   setOptions("contrast-plane", planes.map((plane) => [plane, planeName(plane)]), own?.gate);
+  setOptions("text-plane", planes.map((plane) => [plane, planeName(plane)]), byId("text-plane").value || planes.at(-1));
   const orders = ["number", sublayer.half_life && "half-life", own && "contrast"].filter(Boolean);
   setOptions("order", orders.map((order) => [order, order]), byId("order").value);
-  setOrder();
-  pickUnit(own ? own.ranked[0] : chosen.unit);
+  setUnit(own ? own.ranked[0] : chosen.unit);
 }
 
-function setOrder() {
-  const order = byId("order").value;
-  unitOrder = order === "contrast" ? contrastOf(chosen.sublayer).ranked : range(chosen.sublayer.units);
-  if (order === "half-life") unitOrder.sort((a, b) => lifeOf(b) - lifeOf(a) || 0);
+function setUnit(unit) {
+  chosen.unit = byId("unit").value = clamp(Math.round(unit) || 0, 0, chosen.sublayer.units - 1);
 }
 
 function pickUnit(unit) {
-  chosen.unit = byId("unit").value = clamp(Math.round(unit) || 0, 0, chosen.sublayer.units - 1);
+  setUnit(unit);
   drawAll();
 }
 
 function drawAll() {
+  const order = byId("order").value;
+  unitOrder = order === "contrast" ? rankedUnits() : range(chosen.sublayer.units);
+  if (order === "half-life") unitOrder.sort((a, b) => lifeOf(b) - lifeOf(a) || 0);
   hideTip();
-  for (const draw of [buildTracks, drawText, drawContrast, drawUnits, drawGradient]) draw();
+  readTheme();
+  // Parts are empty for a moment, in which a shorter page would lose its place.
+  document.body.style.minHeight = `${document.body.offsetHeight}px`;
+  keepingFocus(() => [buildTracks, drawText, drawContrast, drawUnits, drawGradient].forEach((draw) => draw()));
+  document.body.style.minHeight = "";
+  const { position } = getComputedStyle(byId("controls"));
+  chosenTheme.scrollPaddingTop = `${8 + (position === "sticky" ? byId("controls").offsetHeight : 0)}px`;
 }
 
 function pickChosenSublayer() {
@@ -64,20 +70,22 @@ function pickChosenSublayer() {
   pickSublayer(own.find((sublayer) => sublayer.direction === byId("direction").value) ?? own[0]);
 }
 
-function showFinding({ layer, condition }) {
-  pickSublayer(SUBLAYERS[layer], condition);
+function showFinding({ layer, condition, unit }) {
+  pickSublayer(SUBLAYERS[layer], condition || chosen.condition);
   if (condition) showCondition();
+  if (unit) setUnit(Number(unit));
 }
 
+// What a change of each control sets, in an order in which none undoes an earlier one.
 const CHANGES = {
   layer: [pickChosenSublayer],
   direction: [pickChosenSublayer],
-  example: [() => setExample(chosen.sublayer.stack.examples[byId("example").value]), buildTracks],
-  unit: [() => pickUnit(byId("unit").valueAsNumber)],
-  order: [setOrder, drawTracks],
   condition: [pickCondition, showCondition],
-  "contrast-plane": [drawContrast],
-  "text-plane": [drawText],
+  example: [() => setExample(chosen.sublayer.stack.examples[byId("example").value])],
+  unit: [() => setUnit(byId("unit").valueAsNumber)],
+  order: [],
+  "contrast-plane": [],
+  "text-plane": [],
 };
 const CLICKS = {
   earlier: () => panBy(-0.5),
@@ -85,19 +93,62 @@ const CLICKS = {
   "zoom-in": () => zoomBy(0.5),
   "zoom-out": () => zoomBy(2),
   "zoom-all": zoomAll,
+  theme() {
+    chosenTheme.colorScheme = isDark() ? "light" : "dark";
+    drawAll();
+  },
 };
-for (const [id, steps] of Object.entries(CHANGES)) byId(id).addEventListener("change", () => steps.forEach((step) => step()));
+const apply = (id) => CHANGES[id].forEach((step) => step());
+
+// The choices live in the page's history entry, so that Back and Reload return to them. The
+// browser's own memory, which would restore the controls and not the pictures, is turned off.
+function remember() {
+  const values = Object.keys(CHANGES).map((id) => [id, byId(id).value]);
+  try {
+    history.replaceState({ values, steps: chosen.steps, rows: chosen.rows, theme: chosenTheme.colorScheme }, "");
+  } catch {
+    // a notebook's frame has no history
+  }
+}
+
+// The file may have been written anew since, so a choice that it lacks is passed over.
+function recall({ values, steps, rows, theme }) {
+  for (const [id, value] of values) {
+    const control = byId(id);
+    if (control.options && ![...control.options].some((option) => option.value === value)) continue;
+    control.value = value;
+    apply(id);
+  }
+  chosen.steps = within(...steps, FEWEST_COLUMNS, timesOf(chosen.example).length);
+  chosen.rows = within(...rows, 1, chosen.sublayer.units);
+  chosenTheme.colorScheme = theme;
+}
+
+for (const id of Object.keys(CHANGES)) {
+  byId(id).addEventListener("change", () => {
+    apply(id);
+    drawAll();
+  });
+}
 for (const [id, action] of Object.entries(CLICKS)) byId(id).addEventListener("click", action);
+filled(byId("passages"), marked("passages", "The text"), []);
+filled(byId("unit-table").parentNode, marked("unit-table", "The units"), []);
 
 const FINDINGS = [...byId("findings").querySelectorAll("button")];
 for (const button of FINDINGS) {
   button.addEventListener("click", () => {
     showFinding(button.dataset);
-    byId(button.dataset.section).scrollIntoView({ behavior: "smooth" });
+    drawAll();
+    const section = byId(button.dataset.section);
+    section.focus({ preventScroll: true });
+    section.scrollIntoView({ behavior: matchMedia("(prefers-reduced-motion)").matches ? "auto" : "smooth" });
   });
 }
-showFinding(FINDINGS[0]?.dataset ?? { layer: 0, condition: "" });
+showFinding(FINDINGS[0]?.dataset ?? { layer: 0 });
+if (history.state?.values) recall(history.state);
+drawAll();
 
+systemIsDark.addEventListener("change", drawAll);
 let drawnWidth = document.body.clientWidth;
 new ResizeObserver(() => {
   if (drawnWidth !== document.body.clientWidth) requestAnimationFrame(drawAll);
