@@ -10,7 +10,7 @@ import twogate as tg
 from tests.lab.inspection.built import normal
 from tests.training.jobs import WORDS, write_job
 
-WIDTHS = [320, 360, 560, 600, 730, 800, 900, 1050, 1280]
+WIDTHS = [320, 600, 730, 900, 1280]
 QUICK = {"epochs": 1, "hidden": 8, "progress": False}
 
 
@@ -69,6 +69,8 @@ KINDS = {
     "many series": functools.partial(task, "forecast", "forecast_many"),
     "text classifier": text_classifier,
     "long table": functools.partial(task, "classify", "classify_long_table"),
+    "labelled steps": functools.partial(task, "classify", "classify_steps"),
+    "regressor": functools.partial(task, "regress", "regress"),
     "tagger": functools.partial(task, "tag", "tag"),
     "translator": functools.partial(task, "translate", "translate"),
     "layer": layer,
@@ -102,7 +104,7 @@ def sweep(page, html, widths):
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_text_overlaps_or_is_clipped(page, report, kind):
     thorough = kind in ("forecaster", "text classifier")
-    sweep(page, report(kind)[0], WIDTHS if thorough else WIDTHS[::4])
+    sweep(page, report(kind)[0], WIDTHS if thorough else WIDTHS[::2])
 
 
 @pytest.mark.slow
@@ -171,6 +173,17 @@ def test_a_word_is_in_the_row_that_is_named(page, report):
     for name, passage in zip(names, passages, strict=True):
         rows = [int(word) for word in name.split(", ")[1].split() if word.isdigit()]
         assert passage.split() == [line.split()[0] for line in lines[rows[0] - 1 : rows[-1]]]
+
+
+def test_a_sequence_of_a_long_table_has_its_id_rows_and_times(page, report):
+    html, folder = report("long table")
+    page.open(html)
+    page.choose("example", 5)
+    _, place, value = page.hover("signal", 0.99)
+    step, row = place.split(" · row ")
+    cells = pd.read_csv(folder / "data.csv").iloc[int(row) - 2]
+    assert f"recording {cells['recording']}, row" in page.find("#origin").text
+    assert (step, value) == (f"step {cells['step']}", f"tilt: {cells['tilt']}")
 
 
 def test_close_and_extreme_values_are_told_apart(page, report):

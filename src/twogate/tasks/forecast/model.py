@@ -169,6 +169,8 @@ class Forecaster(TaskModel):
             own, rows = series.timeline[steps], series.sheet_rows
             name = own.ids.listed(own.series[:1]) if own.ids else ""
             times = own.stamps(own.times).astype("str").tolist() if own.columns else []
+            if len(own.columns) == 1 and not own.dated:
+                times = [f"{own.columns[0]} {time}" for time in times]
             return Place(name, () if rows is None else rows[steps], times)
 
         examples = Examples(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from twogate.data.batching import Ragged
 from twogate.data.series.arrays import as_numbers
 from twogate.data.tables import Table, TableReader, as_written
 from twogate.errors import InputError
+from twogate.tasks.base import Place
 
 
 class TargetColumns(NamedTuple):
@@ -69,6 +71,7 @@ class Cases:
     per_step: bool = False
     step_keys: pd.DataFrame | None = None  # the id and time of a long table's rows, in its order
     rows: Array | None = None  # each step's place in `step_keys`
+    place: Callable[[int], Place] | None = None  # of a case in its source, for inspecting
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -23,7 +23,7 @@ from twogate.data.series.ts_files import is_ts_file
 from twogate.data.tables import Source
 from twogate.errors import InputError
 from twogate.formats.safetensors.model_file import StoredTask
-from twogate.tasks.base import ChainModel, Examples
+from twogate.tasks.base import ChainModel, Examples, Place
 from twogate.tasks.settings import from_json, to_json
 from twogate.tasks.supervised.cases import Cases, TargetColumns
 from twogate.tasks.supervised.signals import Signals
@@ -220,7 +220,8 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
         filled = np.flatnonzero(everything.steps.lengths)
         if not len(filled):
             raise InputError(f"{everything.table.name}: every text is empty.")
-        cases = everything[filled[evenly_spread(len(filled), most)]]
+        chosen = filled[evenly_spread(len(filled), most)]
+        cases, place = everything[chosen], everything.place or (lambda n: Place(f"sequence {n}"))
         x, lengths = self._inputs.encode(cases).padded(np.arange(len(cases)))
 
         def by_case(texts: list[str]) -> list[list[str]]:
@@ -231,6 +232,7 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
             shown = {"tokens": by_case([cases.spellings[place] for place in cases.steps.values])}
         if labels := self._predicted_labels(cases):
             shown |= {"step_labels": by_case(labels)} if self.per_step else {"labels": labels}
+        shown["place"] = lambda number: place(chosen[number])
         return {"network": Examples(x, lengths, **shown, available=len(filled))}
 
     @abstractmethod

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,8 +23,9 @@ from twogate.data.series.sequences import (
     find_order,
 )
 from twogate.data.series.ts_files import is_ts_file, read_ts
-from twogate.data.tables import Table, TableReader, fold, read_table
+from twogate.data.tables import Table, TableReader, as_written, fold, read_table
 from twogate.errors import InputError
+from twogate.tasks.base import Place
 from twogate.tasks.supervised.cases import Cases, TargetColumns
 
 
@@ -151,10 +153,14 @@ class Signals:
         keys = pd.Series(groups.ids, name=self.column, dtype="str")
         if key_columns[0] and pd.api.types.is_integer_dtype(ids := table.cells[key_columns[0]]):
             keys = pd.Series(ids.unique(), name=self.column)  # so that predictions join to it
+        place = partial(_place, table, groups, key_columns)
         if not wanted.per_step:
-            return Cases(table, keys, steps, _of_sequences(table, groups, by_row, wanted))
+            targets = _of_sequences(table, groups, by_row, wanted)
+            return Cases(table, keys, steps, targets, place=place)
         step_keys = table.cells[[*dict.fromkeys(filter(None, key_columns))]]
-        return Cases(table, keys, steps, by_row[groups.order], None, True, step_keys, groups.order)
+        return Cases(
+            table, keys, steps, by_row[groups.order], None, True, step_keys, groups.order, place
+        )
 
     def _filled(self, cases: Cases) -> Cases:
         values, lengths = cases.steps.values, cases.steps.lengths
@@ -208,7 +214,19 @@ def _ts_cases(path: Any, wanted: TargetColumns) -> Cases:
         cells = pd.DataFrame({wanted.noun: file.labels}, ids, dtype="str")
         table = Table(cells, str(path))
         targets = wanted._replace(names=(wanted.noun,)).of_rows(TableReader(table))
-    return Cases(table, ids, file.steps, targets, None, bool(wanted.per_step))
+    cases = Cases(table, ids, file.steps, targets, None, bool(wanted.per_step))
+    return replace(cases, place=lambda case: Place(f"id {ids[case]}"))
+
+
+def _place(table: Table, groups: Grouping, key_columns: list[str], case: int) -> Place:
+    """`key_columns` are the id's, or "", and then the time's."""
+    column, *time = key_columns
+    rows = groups.order[groups.owners[groups.order] == case]
+    times = [as_written(table.cells[name].iloc[rows]) for name in time]
+    stamps = [" ".join(parts) for parts in zip(*times, strict=True)]
+    if len(time) == 1 and stamps[0].replace(".", "").isdecimal():  # or it reads as a step's number
+        stamps = [f"{time[0]} {stamp}" for stamp in stamps]
+    return Place(f"{column} {groups.ids[case]}".strip(), table.sheet_rows[rows], stamps)
 
 
 def _of_sequences(table: Table, groups: Grouping, by_row: Array, wanted: TargetColumns) -> Array:

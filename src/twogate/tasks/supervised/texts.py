@@ -24,6 +24,7 @@ from twogate.data.tables.delimited import possible_names
 from twogate.data.text.vocabulary import PADDING, UNKNOWN, Vocabulary
 from twogate.data.text.words import word_pattern, words
 from twogate.errors import InputError
+from twogate.tasks.base import Place
 from twogate.tasks.supervised.cases import Cases, TargetColumns, folded
 
 MOST_WORDS = 5_000  # read of one text
@@ -76,7 +77,8 @@ class Texts:
         spellings, steps = _split(texts.tolist())
         if cut := int((steps.lengths == MOST_WORDS).sum()):
             table.note(f"Read only the first {MOST_WORDS:,} words of {cut:,} of the texts.")
-        return Cases(table, texts, steps, wanted.of_rows(TableReader(table)), spellings)
+        cases = Cases(table, texts, steps, wanted.of_rows(TableReader(table)), spellings)
+        return replace(cases, place=lambda case: Place(rows=[table.sheet_rows[case]]))
 
     def _of_list(self, x: Any, y: Any, wanted: TargetColumns) -> Cases:
         if not (holds_texts(x) or all(map(pd.api.types.is_scalar, x))):
@@ -184,4 +186,5 @@ def _lines_of(data: Source, column: str) -> Table | None:
     lines = "\n".join(read_lines(data)).rstrip().split("\n")
     if any(fold(column) in possible_names(line) for line in lines[:5]):
         return None
-    return Table(pd.DataFrame({column: lines if any(lines) else []}, dtype="str"), str(data))
+    lines = lines if any(lines) else []
+    return Table(pd.DataFrame({column: lines}, range(1, len(lines) + 1), dtype="str"), str(data))

@@ -31,10 +31,11 @@ function inputTracks() {
 function wordTrack(name, title, words) {
   const texts = words.map(visible), widths = new Map([...new Set(texts)].map((text) => [text, textWidth(text)]));
   const widest = () => extent(shownColumns().map((column) => widths.get(texts[column])))[1];
-  const upright = (pitch) => pitch >= 11 && widest() > pitch - 1;
+  const upright = (pitch) => pitch >= 9 && widest() > pitch - 1;
   const draw = (context, frame) => {
     if (upright(frame.pitch)) {
       context.rotate(-Math.PI / 2);
+      if (frame.pitch < 11) context.font = FONT.replace("11", frame.pitch);
       for (const column of shownColumns()) label(context, shortened(texts[column], LONGEST_WORD), 2 - frame.height, frame.x(column), "left", theme.ink);
     } else if (widest() <= frame.pitch - 1) {
       for (const column of shownColumns()) label(context, texts[column], frame.x(column), 10, "center", theme.ink);
