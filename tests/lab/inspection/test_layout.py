@@ -169,10 +169,11 @@ def test_a_word_is_in_the_row_that_is_named(page, report):
     lines = (folder / "data.conll").read_text().splitlines()
     page.choose("layer", page.texts("#layer option")[0])
     names, passages = page.texts(".passage > span"), page.texts(".passage > div")
-    assert names[-1].startswith("sentence 61, row")
+    assert len(names) > 10
     for name, passage in zip(names, passages, strict=True):
         rows = [int(word) for word in name.split(", ")[1].split() if word.isdigit()]
         assert passage.split() == [line.split()[0] for line in lines[rows[0] - 1 : rows[-1]]]
+        assert name.startswith(f"sentence {lines[: rows[0]].count('') + 1}, row")
 
 
 def test_a_sequence_of_a_long_table_has_its_id_rows_and_times(page, report):

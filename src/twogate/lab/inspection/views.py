@@ -190,7 +190,7 @@ def _view(
 
 
 def _located(place: Place, steps: Array) -> dict[str, Any]:
-    """An example's name, and the row and the date of each of `steps`, where they differ."""
+    """An example's name, and the row and the date of each of `steps`, if they have their own."""
     rows, dates = np.asarray(place.rows, np.int64), list(place.times)
     if dates and all(re.fullmatch(r".*\d\d:\d\d:00", date) for date in dates):
         dates = [date.removesuffix(":00") for date in dates]
@@ -199,10 +199,10 @@ def _located(place: Place, steps: Array) -> dict[str, Any]:
         parts.append(f"rows {known[0]} to {known[-1]}" if len(known) > 1 else f"row {known[0]}")
     if dates:
         parts.append(" to ".join(map(_short, dict.fromkeys([dates[0], dates[-1]]))))
-    varies = len(np.unique(rows)) > 1
+    by_step = len(known) > 1 or bool(len(known) and dates)
     return {
         "name": ", ".join(filter(None, parts)) or None,
-        "rows": _packed(rows[steps], "<i4") if varies else None,
+        "rows": _packed(rows[steps], "<i4") if by_step else None,
         "dates": [_short(dates[step]) for step in steps] if dates else None,
     }
 
