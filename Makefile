@@ -8,10 +8,10 @@ INSTALL := $(PIP) install --quiet --no-compile --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 # Without isolation and in a folder that stays, a second build compiles only what has changed.
 BUILD := PATH="$(abspath $(BIN)):$$PATH" $(INSTALL) --no-build-isolation
-SOURCES := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
+SOURCES := pyproject.toml CMakeLists.txt $(shell find csrc cmake -type f)
 PROJECTS := $(VENV)/projects
 
-.PHONY: demo test test-slow test-avx512 sanitize test-ports test-installs lint docs bench
+.PHONY: demo test test-slow test-avx512 sanitize test-ports test-windows test-installs lint docs bench
 
 demo: $(VENV)/with-torch
 	$(BIN)/twogate demo
@@ -62,6 +62,10 @@ test-ports: $(VENV)/build-tools
 test-versions: test-oldest test-newest
 test-oldest test-newest: test-%:
 	tests/release/versions.sh $* build/$* $(or $(TESTS),--numprocesses auto --maxprocesses 4)
+
+# From x86-64 Debian, with micromamba. It leaves the wheel in build/windows.
+test-windows: $(VENV)/build-tools
+	tests/release/windows.sh $(BIN)/python
 
 # NEWEST names the latest Python; PYTHON should then be the oldest.
 test-installs:

@@ -71,9 +71,12 @@ using ParallelFor = std::int32_t (*)(Index begin, Index end, Index grain,
                                      void (*body)(Index begin, Index end, void* context),
                                      void* context);
 
+class Interrupt;
+
 struct Threads {
   int count;
   ParallelFor borrowed;  // null for the private pool
+  Interrupt* interrupt;  // null if the call cannot be stopped
 };
 
 // Pairs of states are (h, c); other pairs are per direction.

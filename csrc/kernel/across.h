@@ -71,7 +71,8 @@ struct AcrossWorker {
     planes = take(Cell::planes * H);
   }
 
-  OUT_OF_LINE FLATTEN void run(int direction, Index first, const ForwardMap<T>* maps) {
+  OUT_OF_LINE FLATTEN void run(int direction, Index first, const ForwardMap<T>* maps,
+                               Poller&& poller) {
     const Index rows = least(across_rows<T>, call.steps.batch - first), time = call.steps.time;
     const Array y = features_from<T>(call.y, direction * layer.output);
     const auto read = [&](Rows<T> to, const Array& from, Index outer, Index width) {
@@ -92,6 +93,7 @@ struct AcrossWorker {
                               .inner_input = inner_input, .vectors = {}, .planes_offset = 0,
                               .rounded = nullptr, .across = true};
     for (Index tick = 0; tick < time; ++tick) {
+      if (poller.stops_before(rows)) return;
       const Index t = runs_in_reverse(layer, direction) ? time - 1 - tick : tick;
       read(x, call.x, t, layer.input);
       maps[input_map].apply_across(from_x.data, x.data);

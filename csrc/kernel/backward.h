@@ -47,7 +47,8 @@ struct BackwardWorker {
     dropout = call.dropout.data ? arena.rows<T>(rows, layer.output) : Rows<T>{};
   }
 
-  OUT_OF_LINE FLATTEN void run(int direction, const BackwardMap<T>* maps, GradientSum<T>* sums) {
+  OUT_OF_LINE FLATTEN void run(int direction, const BackwardMap<T>* maps, GradientSum<T>* sums,
+                               Poller& poller) {
     for (Index i = 0; i < walk.row_count; ++i) {
       const Index row = walk.rows[i].index;
       for (int part = 0; part < Cell::states; ++part)
@@ -62,8 +63,10 @@ struct BackwardWorker {
     while (walk.next_block()) {
       const Visit* visits = walk.visits;
       if (layer_norm<Cell>) clear(dvectors.data, parameter_count * dvectors.pitch);
-      for (Index tick = 0, first = 0; tick < walk.tick_count; first += walk.ticks[tick++])
+      for (Index tick = 0, first = 0; tick < walk.tick_count; first += walk.ticks[tick++]) {
+        if (poller.stops_before(walk.ticks[tick])) return;
         step(direction, maps, first, walk.ticks[tick], backwards = !backwards);
+      }
 
       // The rest does not hold up the recurrence, so it is done for the whole block at once.
       const Rows<T> x = inputs[input_map];
@@ -140,7 +143,7 @@ template <class T, class Cell>
 void backward(const Layer& layer, const Backward& call) {
   using Worker = BackwardWorker<T, Cell>;
   const Schedule schedule = schedule_for<T, Cell>(layer, call.steps, call.threads.count, true);
-  const Threads threads{schedule.workers, call.threads.borrowed};
+  const Threads threads = threads_for(schedule, call.threads);
   const Index shares = schedule.shares, tasks = layer.directions * shares;
 
   constexpr int count = sum_count<Cell>;
@@ -181,9 +184,11 @@ void backward(const Layer& layer, const Backward& call) {
     const int direction = task >= shares;
     Arena arena{buffers + thread * one_worker.used};
     Worker worker(layer, call, schedule, arena);
+    Poller poller(threads, schedule);
     for (Index group = task % shares; group < schedule.groups; group += shares) {
+      if (poller.stops_before(0)) return;
       worker.walk.begin(call.steps, schedule, sorted, group, !runs_in_reverse(layer, direction));
-      worker.run(direction, maps.of[direction], sums + task * count);
+      worker.run(direction, maps.of[direction], sums + task * count, poller);
     }
   });
   for_tasks(threads, tasks, [&](int, Index task) {  // now a slice of the outputs, from every share

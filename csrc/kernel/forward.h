@@ -39,7 +39,7 @@ struct ForwardWorker {
     if (call.dropout.data) fed = arena.rows<T>(rows, P), dropout = arena.rows<T>(rows, P);
   }
 
-  OUT_OF_LINE FLATTEN void run(int direction, const ForwardMap<T>* maps) {
+  OUT_OF_LINE FLATTEN void run(int direction, const ForwardMap<T>* maps, Poller&& poller) {
     const Array y = features_from<T>(call.y, direction * layer.output);
     const Array& record = call.record[direction];
     for (Index i = 0; i < walk.row_count; ++i) {
@@ -71,6 +71,7 @@ struct ForwardWorker {
       step.from_x = from_x;
       for (Index tick = 0; tick < walk.tick_count; ++tick) {
         const Index rows = step.rows = walk.ticks[tick];
+        if (poller.stops_before(rows)) return;
         if (call.steps.starts.data || record.data) prepare(direction, visits, rows);
         if (dropout.data) multiply_rows(fed, state[0], dropout, rows, layer.output);
         const Span upcoming = walk.next_tick<T>(record.data ? record : y, *visits, rows);
@@ -126,7 +127,7 @@ template <class T, class Cell>
 std::size_t pack(const Layer& layer, void* packed) {
   ForwardMaps<T, Cell> maps;
   const std::size_t bytes = place_packed(maps, layer, packed);
-  if (packed) pack_all(maps, layer.directions, {1, nullptr});
+  if (packed) pack_all(maps, layer.directions, {1, nullptr, nullptr});
   return bytes;
 }
 
@@ -134,7 +135,7 @@ template <class T, class Cell>
 void forward(const Layer& layer, const Forward& call) {
   using Worker = ForwardWorker<T, Cell>;
   const Schedule schedule = schedule_for<T, Cell>(layer, call.steps, call.threads.count, false);
-  const Threads threads{schedule.workers, call.threads.borrowed};
+  const Threads threads = threads_for(schedule, call.threads);
 
   ForwardMaps<T, Cell> maps;
   if (layer.packed) place_packed(maps, layer, const_cast<void*>(layer.packed));
@@ -170,7 +171,7 @@ void forward(const Layer& layer, const Forward& call) {
         const int direction = task >= chunks;
         Arena arena{buffers + thread * one_worker.used};
         AcrossWorker<T, Cell>(layer, call, arena)
-            .run(direction, task % chunks * across_rows<T>, maps.of[direction]);
+            .run(direction, task % chunks * across_rows<T>, maps.of[direction], {threads, schedule});
       });
   }
   sort_rows(call.steps, sorted);
@@ -180,7 +181,7 @@ void forward(const Layer& layer, const Forward& call) {
     Worker worker(layer, call, schedule, arena);
     worker.walk.begin(call.steps, schedule, sorted, task - direction * schedule.groups,
                       runs_in_reverse(layer, direction));
-    worker.run(direction, maps.of[direction]);
+    worker.run(direction, maps.of[direction], {threads, schedule});
   });
 }
 

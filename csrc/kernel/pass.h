@@ -45,7 +45,7 @@ struct Maps {
 };
 
 template <class Maps>
-INLINE void pack_all(const Maps& maps, int directions, Threads threads) {
+INLINE void pack_all(const Maps& maps, int directions, const Threads& threads) {
   for_tasks(threads, directions * map_count, [&](int, Index task) {
     maps.pack(static_cast<int>(task / map_count), static_cast<int>(task % map_count));
   });
@@ -61,6 +61,27 @@ INLINE Schedule schedule_for(const Layer& layer, const Steps& steps, int threads
   const Index least_share = backward ? 64 : 1;
   return plan_schedule(steps, layer.directions, threads, cost, least_share, tile_rows);
 }
+
+INLINE Threads threads_for(const Schedule& schedule, const Threads& offered) {
+  const bool brief = double(schedule.steps) * schedule.step_cost < cost_between_polls;
+  return {schedule.workers, offered.borrowed, brief ? nullptr : offered.interrupt};
+}
+
+// Counts a worker's visits, and asks now and then whether the call has been stopped.
+struct Poller {
+  Interrupt* interrupt;
+  Index visit_cost, left = cost_between_polls;
+
+  INLINE Poller(const Threads& threads, const Schedule& schedule)
+      : interrupt(threads.interrupt), visit_cost(schedule.step_cost) {}
+
+  INLINE bool stops_before(Index visits) {
+    if (__builtin_expect((left -= visits * visit_cost) > 0, true)) return false;
+    if (is_interrupted(interrupt)) return true;
+    left = cost_between_polls;
+    return false;
+  }
+};
 
 // Visits per block: at least one tick's, and no more than there are.
 INLINE Index block_visits(const Schedule& schedule, Index wanted) {

@@ -118,8 +118,8 @@ void expect_writes(const Output& array) {
   if (array.is_valid()) prefer_huge_pages(array.data(), array.nbytes());
 }
 
-Threads threads_of(int count, std::uintptr_t parallel_for) {
-  return {std::max(count, 1), reinterpret_cast<ParallelFor>(parallel_for)};
+Threads threads_of(int count, std::uintptr_t parallel_for, Interrupt* interrupt) {
+  return {std::max(count, 1), reinterpret_cast<ParallelFor>(parallel_for), interrupt};
 }
 
 }  // namespace
@@ -210,10 +210,11 @@ void LayerObject::forward(const Input& x, const Output& y, nb::handle initial, n
     arguments.per_direction(call.record, record, "record", kernels.record_width(layer, training));
   call.training = training;
   call.dropout = arguments.optional_state(dropout, "dropout", 0);
-  call.threads = threads_of(threads, parallel_for);
   expect_writes(y), expect_writes(record);
-  const GilRelease released;
-  kernels.forward(layer, call);
+  run_interruptibly([&](Interrupt* interrupt) {
+    call.threads = threads_of(threads, parallel_for, interrupt);
+    kernels.forward(layer, call);
+  });
 }
 
 void LayerObject::backward(const Input& x, const Input& tape, const Input& dy, nb::handle dfinal,
@@ -237,10 +238,11 @@ void LayerObject::backward(const Input& x, const Input& tape, const Input& dy, n
       call.dweights[i / count].at[parameter] = parameter_data(*this, parameter, gradients[i]);
   }
   call.dropout = arguments.optional_state(dropout, "dropout", 0);
-  call.threads = threads_of(threads, parallel_for);
   expect_writes(dx);
-  const GilRelease released;
-  kernels.backward(layer, call);
+  run_interruptibly([&](Interrupt* interrupt) {
+    call.threads = threads_of(threads, parallel_for, interrupt);
+    kernels.backward(layer, call);
+  });
 }
 
 }  // namespace twogate::python

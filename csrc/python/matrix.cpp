@@ -43,9 +43,10 @@ void MatrixObject::multiply(const Input& x, const Output& y, int threads) const 
   void* to = contiguous(y, "y", nb::dtype<float>(), {rows, packed->outputs});
   if (!rows) return;
   require(packed->inputs == 1 || x.stride(1) == 1, "x", " has strided features");
-  const GilRelease released;
-  packed->multiply(static_cast<float*>(to), static_cast<const float*>(from), x.stride(0), rows,
-                   std::max(threads, 1));
+  run_interruptibly([&](Interrupt* interrupt) {
+    packed->multiply(static_cast<float*>(to), static_cast<const float*>(from), x.stride(0), rows,
+                     {std::max(threads, 1), nullptr, interrupt});
+  });
 }
 
 }  // namespace twogate::python

@@ -18,13 +18,38 @@ namespace {
 
 enum Register { eax, ebx, ecx, edx };
 
-// Not every compiler's __builtin_cpu_supports knows these features. They need no registers beyond
-// those of AVX2 or AVX-512 F, for which it has checked that the operating system saves them.
+// Asked of the processor itself: __builtin_cpu_supports needs a library that Windows builds lack.
 bool has(unsigned leaf, unsigned subleaf, Register in, int bit) {
   unsigned r[4];
   const auto ask = [&](unsigned n) { return __get_cpuid_count(leaf, n, r, r + 1, r + 2, r + 3); };
   if (subleaf && !(ask(0) && r[eax] >= subleaf)) return false;
   return ask(subleaf) && r[in] >> bit & 1;
+}
+
+// Whether the operating system saves all of these parts of the registers, as XCR0 numbers them.
+bool saves(unsigned parts) {
+  if (!has(1, 0, ecx, 27)) return false;  // OSXSAVE
+  unsigned low, high;
+  asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return (low & parts) == parts;
+}
+
+bool has_avx2() {  // with AVX and FMA
+  return saves(0x06) && has(1, 0, ecx, 28) && has(1, 0, ecx, 12) && has(7, 0, ebx, 5);
+}
+
+[[maybe_unused]] bool has_avx512() {  // F, DQ and VL
+#ifdef __APPLE__
+  const bool saved = true;  // from their first use on
+#else
+  const bool saved = saves(0xe6);
+#endif
+  return saved && has(7, 0, ebx, 16) && has(7, 0, ebx, 17) && has(7, 0, ebx, 31);
+}
+
+[[maybe_unused]] bool is_intel() {
+  unsigned r[4];
+  return __get_cpuid(0, r, r + 1, r + 2, r + 3) && r[ebx] == signature_INTEL_ebx;
 }
 
 }  // namespace
@@ -40,20 +65,18 @@ std::vector<InstructionSet> supported_instruction_sets() {
 #elif defined(WITH_NEON_DOT) && defined(__APPLE__)
   offer(true, neon_dot_narrow);
 #elif defined(WITH_AVX)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
+  if (!has_avx2()) return sets;
   sets.push_back({"avx2", &avx2_kernels, sets.back().narrow});
   offer(has(1, 0, ecx, 29), avx2_narrow);  // F16C
   offer(has(7, 1, eax, 4), avx_vnni_narrow);
 #ifdef EMULATE_AVX512
   sets.push_back({"avx512", &avx512_kernels, sets.back().narrow});
 #else
-  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512dq") ||
-      !__builtin_cpu_supports("avx512vl"))
-    return sets;
+  if (!has_avx512()) return sets;
   sets.push_back({"avx512", &avx512_kernels, sets.back().narrow});
-  if (!__builtin_cpu_supports("avx512bw")) return sets;
+  if (!has(7, 0, ebx, 30)) return sets;  // BW
   // Intel's BF16 dot product takes longer than the two multiply-adds that it replaces.
-  const bool bf16 = has(7, 1, eax, 5), intel = __builtin_cpu_is("intel");
+  const bool bf16 = has(7, 1, eax, 5), intel = is_intel();
   offer(bf16 && intel, avx512_bf16_narrow);
   offer(true, avx512_narrow);
   offer(has(7, 0, ecx, 11), avx512_vnni_narrow);

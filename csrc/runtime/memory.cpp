@@ -1,6 +1,10 @@
 #include "runtime/memory.h"
 
+#ifdef _WIN32
+#include <malloc.h>
+#else
 #include <sys/mman.h>
+#endif
 
 #include <cstdint>
 #include <cstdlib>
@@ -19,8 +23,11 @@ constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 struct Buffer {
   void* data = nullptr;
   std::size_t bytes = 0;
+  bool in_use = false;
   ~Buffer() { release(data); }
 };
+
+thread_local Buffer kept_buffer;
 
 }  // namespace
 
@@ -32,6 +39,15 @@ void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size
 #endif
 }
 
+#ifdef _WIN32
+void* allocate(std::size_t bytes) {
+  void* memory = _aligned_malloc(bytes + line_bytes, line_bytes);
+  if (!memory) throw std::bad_alloc();
+  return memory;
+}
+
+void release(void* memory) { _aligned_free(memory); }
+#else
 void* allocate(std::size_t bytes) {
   // Small pages land unevenly in the L2 cache, and weights of about its size then evict each other.
   const bool huge = bytes >= huge_page_bytes / 4;
@@ -44,20 +60,27 @@ void* allocate(std::size_t bytes) {
 }
 
 void release(void* memory) { std::free(memory); }
+#endif
 
-Scratch::Scratch(std::size_t bytes) : kept_(bytes <= most_kept_bytes) {
-  thread_local Buffer buffer;
-  if (kept_ && bytes > buffer.bytes) {
+Scratch::Scratch(std::size_t bytes) {
+  Buffer& buffer = kept_buffer;
+  if (bytes > most_kept_bytes || buffer.in_use) {
+    data = allocate(bytes);
+    return;
+  }
+  if (bytes > buffer.bytes) {
     void* larger = allocate(bytes);
     release(buffer.data);
     buffer.data = larger;
     buffer.bytes = bytes;
   }
-  data = kept_ ? buffer.data : allocate(bytes);
+  data = buffer.data;
+  *(in_use_ = &buffer.in_use) = true;
 }
 
 Scratch::~Scratch() {
-  if (!kept_) release(data);
+  if (in_use_) *in_use_ = false;
+  else release(data);
 }
 
 }  // namespace twogate

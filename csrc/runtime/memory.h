@@ -15,7 +15,7 @@ void release(void* memory);
 void prefer_huge_pages(void* memory, std::size_t bytes);
 
 // A call's working memory. Each calling thread keeps its buffer for its next call, because fresh
-// pages cost as much as a small layer's arithmetic. One at a time per thread.
+// pages cost as much as a small layer's arithmetic. A call within a call has its own.
 class Scratch {
  public:
   explicit Scratch(std::size_t bytes);
@@ -25,7 +25,7 @@ class Scratch {
   void* data;
 
  private:
-  bool kept_;
+  bool* in_use_ = nullptr;  // of the kept buffer, if this is it
 };
 
 }  // namespace twogate

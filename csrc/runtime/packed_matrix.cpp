@@ -66,15 +66,16 @@ void PackedMatrix::unpack(void* values, float* scales) const {
 }
 
 void PackedMatrix::multiply(float* y, const float* x, Index x_pitch, Index rows,
-                            int threads) const {
+                            Threads threads) const {
   const Index tasks = (rows + block_rows - 1) / block_rows, most_rows = std::min(rows, block_rows);
   const double cost = double(rows) * outputs * inputs;
-  const int workers = repaid_threads(cost, std::min<Index>(threads, tasks));
+  const int workers = repaid_threads(cost, std::min<Index>(threads.count, tasks));
+  Interrupt* const interrupt = cost < cost_between_polls ? nullptr : threads.interrupt;
   // Outputs that end within a block go through a padded copy.
   const Index padded = outputs % line_outputs ? blocks_of(outputs) * line_outputs : 0;
   const Index share = blocks_of(padded + inputs + narrow_scratch_slack) * line_outputs * most_rows;
   const Scratch scratch(workers * share * sizeof(float));
-  for_tasks({workers, nullptr}, tasks, [&](int worker, Index task) {
+  for_tasks({workers, threads.borrowed, interrupt}, tasks, [&](int worker, Index task) {
     const Index first = task * block_rows, count = std::min(block_rows, rows - first);
     float* const own = static_cast<float*>(scratch.data) + worker * share;
     float* const to = y + first * outputs;

@@ -17,7 +17,7 @@ class PackedMatrix {
   NarrowMatrix view() const;
   void unpack(void* values, float* scales) const;
   // y (rows, outputs), which is contiguous, from the rows of x.
-  void multiply(float* y, const float* x, Index x_pitch, Index rows, int threads) const;
+  void multiply(float* y, const float* x, Index x_pitch, Index rows, Threads threads) const;
 
   const Precision precision;
   const Index outputs, inputs;

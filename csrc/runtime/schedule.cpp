@@ -35,7 +35,7 @@ Schedule plan_schedule(const Steps& steps, int directions, int threads, Index st
   Index total = 0;
   for (Index row = 0; row < batch; ++row) total += real_steps(steps, row);
   const int workers = repaid_threads(double(total) * directions * step_cost, threads);
-  if (workers == 1 && batch <= most_rows) return {total, 1, batch, batch, 1, 1};
+  if (workers == 1 && batch <= most_rows) return {total, 1, batch, batch, 1, 1, step_cost};
 
   // An odd number of threads is filled only by giving each a share of both directions.
   const Index wanted = workers % directions ? workers : workers / directions;
@@ -47,7 +47,7 @@ Schedule plan_schedule(const Steps& steps, int directions, int threads, Index st
   Index run = tile_rows;
   while (run > 2 && 8 * largest_group(run) > 9 * largest_group(2)) run /= 2;
   return {total, groups, largest_group(run), run, shares,
-          static_cast<int>(std::min<Index>(workers, shares * directions))};
+          static_cast<int>(std::min<Index>(workers, shares * directions)), step_cost};
 }
 
 void sort_rows(const Steps& steps, Row* rows) {

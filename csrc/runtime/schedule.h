@@ -17,6 +17,7 @@ struct Schedule {
   Index run;         // rows are assigned to the groups in runs of this many
   Index shares;      // threads per direction
   int workers;
+  Index step_cost;   // as given
 };
 
 // How many of the threads are worth waking for so many multiply-adds.

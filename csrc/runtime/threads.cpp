@@ -1,75 +1,87 @@
 #include "runtime/threads.h"
 
+#ifndef _WIN32
 #include <pthread.h>
 #include <sched.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <vector>
 
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
+#include "runtime/float_mode.h"
+#include "runtime/interrupt.h"
 
 namespace twogate {
 namespace {
 
-class FlushSubnormals {
-#if defined(__x86_64__)
-  const unsigned saved_ = _mm_getcsr();
+using namespace std::chrono_literals;
 
- public:
-  FlushSubnormals() { _mm_setcsr(0x9fc0); }  // also: round to nearest, and trap nothing
-  ~FlushSubnormals() { _mm_setcsr(saved_); }
-#elif defined(__aarch64__)
-  std::uint64_t control_, status_;
+// Waking a sleeping thread takes about this long, so spinning first at most doubles the cost.
+template <class Ready>
+void spin_briefly(Ready ready) {
+  const auto end = std::chrono::steady_clock::now() + 100us;
+  while (!ready() && std::chrono::steady_clock::now() < end) std::this_thread::yield();
+}
 
- public:
-  FlushSubnormals() {
-    asm volatile("mrs %0, fpcr\n mrs %1, fpsr" : "=r"(control_), "=r"(status_));
-    asm volatile("msr fpcr, %0" : : "r"(std::uint64_t{1} << 24) : "memory");
+void wait_until_idle(const std::atomic<int>& working, std::mutex& mutex,
+                     std::condition_variable& done, Interrupt* interrupt) {
+  for (;; is_interrupted(interrupt)) {
+    std::unique_lock lock(mutex);
+    if (done.wait_for(lock, 20ms, [&] { return working == 0; })) return;
   }
-  ~FlushSubnormals() {
-    asm volatile("msr fpcr, %0\n msr fpsr, %1" : : "r"(control_), "r"(status_) : "memory");
-  }
-#endif
-};
+}
 
 struct Job {
   Index count;
   Task task;
   void* context;
+  Interrupt* interrupt;
   std::atomic<Index> next{0};
 
   void work(int worker) {
-    [[maybe_unused]] const FlushSubnormals flush;
-    for (Index index; (index = next.fetch_add(1)) < count;) task(context, worker, index);
+    const FloatMode mode(Subnormals::flushed);
+    for (Index index; (index = next.fetch_add(1)) < count; task(context, worker, index))
+      if (interrupt && interrupt->poll()) return;
   }
 };
 
-// Waking a sleeping thread takes about this long, so spinning first at most doubles the cost.
-template <class Ready>
-void spin_briefly(Ready ready) {
-  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
-  while (!ready() && std::chrono::steady_clock::now() < end) std::this_thread::yield();
-}
+// A job on borrowed threads. The caller would wait for the others inside their library, where it
+// cannot poll, so it first waits here for those that have started.
+struct BorrowedJob {
+  Job& job;
+  std::atomic<int> working{0};  // falls under the mutex
+  std::mutex mutex{};
+  std::condition_variable done{};
+
+  void work(int worker) {
+    if (!job.interrupt) return job.work(worker);
+    ++working;
+    job.work(worker);
+    std::unique_lock lock(mutex);
+    if (--working == 0) return done.notify_one();
+    if (!job.interrupt->on_callers_thread()) return;
+    lock.unlock();
+    spin_briefly([this] { return working == 0; });
+    wait_until_idle(working, mutex, done, job.interrupt);
+  }
+};
 
 class Pool {
  public:
   // The caller works too, and never waits for a helper that has yet to wake.
   void run(Job& job, int helpers) {
-    const std::unique_lock turn(turn_, std::try_to_lock);
-    if (!turn) return job.work(0);  // busy with another caller's job
+    if (busy_.exchange(true)) return job.work(0);  // with another call's job
     std::unique_lock lock(mutex_);
     try {
       for (; std::ssize(threads_) < helpers; avoided_ = -1)
         threads_.emplace_back([this] { help(); });
-    } catch (const std::system_error&) {  // out of threads: do with fewer
+    } catch (const std::exception&) {  // out of threads: do with fewer
     }
     keep_off_this_processor(true);
     job_ = &job;
@@ -82,8 +94,8 @@ class Pool {
     lock.unlock();
     spin_briefly([this] { return working_ == 0; });
     if (working_) keep_off_this_processor(false);  // it is about to be idle
-    lock.lock();
-    done_.wait(lock, [this] { return working_ == 0; });
+    wait_until_idle(working_, mutex_, done_, job.interrupt);
+    busy_ = false;
   }
 
  private:
@@ -116,7 +128,8 @@ class Pool {
     }
   }
 
-  std::mutex turn_, mutex_;
+  std::atomic<bool> busy_{false};
+  std::mutex mutex_;
   std::condition_variable wanted_, done_;
   Job* job_ = nullptr;
   std::vector<std::thread> threads_;
@@ -127,21 +140,28 @@ class Pool {
 // Never destroyed: its threads sleep until the process ends. A forked child has none of them, and
 // its copies of the locks may be held, so it abandons the pool for a new one.
 Pool* pool = [] {
+#ifndef _WIN32
   pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+#endif
   return new Pool;
 }();
 
 }  // namespace
 
-void run_tasks(Threads threads, Index count, Task task, void* context) {
+void run_tasks(const Threads& threads, Index count, Task task, void* context) {
   const int workers = static_cast<int>(std::min<Index>(threads.count, count));
-  Job job{count, task, context};
+  if (count == 1 && !threads.interrupt) {  // a small step would notice the job's atomic counter
+    const FloatMode mode(Subnormals::flushed);
+    return task(context, 0, 0);
+  }
+  Job job{count, task, context, threads.interrupt};
   if (workers > 1 && !threads.borrowed) return pool->run(job, workers - 1);
   if (workers > 1) {
     const auto body = [](Index begin, Index end, void* job) {
-      if (begin < end) static_cast<Job*>(job)->work(static_cast<int>(begin));
+      if (begin < end) static_cast<BorrowedJob*>(job)->work(static_cast<int>(begin));
     };
-    if (threads.borrowed(0, workers, 1, body, &job) == 0) return;
+    BorrowedJob borrowed{job};
+    if (threads.borrowed(0, workers, 1, body, &borrowed) == 0) return;
   }
   job.work(0);
 }

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "interrupts.h"
 #include "narrow.h"
 #include "runtime/dispatch.h"
 #include "trial.h"
@@ -24,6 +25,7 @@ bool passes(int seed) {
       name = set.name;
       Trial<float>(*set.kernels, call, expected, random).run();
       Trial<double>(*set.kernels, call, expected, random).run();
+      if (seed % 20 == 0 && !stops(*set.kernels, random)) throw std::runtime_error("it went on");
     }
     for (const twogate::NarrowKernels* narrow : twogate::supported_narrow_kernels()) {
       name = narrow->name;

@@ -76,7 +76,7 @@ inline void check_product(const twogate::NarrowKernels& kernels, twogate::Precis
   if (precision == twogate::float16) a.whole.assign(x.begin(), x.end());
   const Index spoilt = random.below(4 * rows);  // a row with a NaN, if there is such a row
   if (spoilt < rows) x[spoilt * inputs + random.below(inputs)] = NAN;
-  w.packed(kernels).multiply(y.data(), x.data(), inputs, rows, 2);
+  w.packed(kernels).multiply(y.data(), x.data(), inputs, rows, {2, nullptr, nullptr});
   for (Index i = 0; i < rows; ++i) {
     for (Index j = 0; j < outputs; ++j) {
       double sum = 0, size = 0;

@@ -16,7 +16,8 @@
 inline std::int32_t on_new_threads(Index begin, Index end, Index, void (*body)(Index, Index, void*),
                                    void* context) {
   std::vector<std::thread> threads;
-  for (Index i = begin; i < end; ++i) threads.emplace_back(body, i, i + 1, context);
+  for (Index i = begin + 1; i < end; ++i) threads.emplace_back(body, i, i + 1, context);
+  body(begin, begin + 1, context);
   for (std::thread& thread : threads) thread.join();
   return 0;
 }
@@ -115,7 +116,7 @@ class Trial {
     return new_state(part, false).holding(values, [](Index, Index) { return true; });
   }
   twogate::Threads threads() {
-    return {random.among({1, 2, 3, 8}), random.chance(0.3) ? on_new_threads : nullptr};
+    return {random.among({1, 2, 3, 8}), random.chance(0.3) ? on_new_threads : nullptr, nullptr};
   }
 
   twogate::Forward forward(bool training) {
