@@ -5,6 +5,9 @@ time-major, (time, batch, features). Inputs may have any strides; outputs need c
 With `batch_sizes` (int64, as in a PackedSequence) every sequence array is (steps, 1, features).
 Leading axes of size one may be left out, so a single step needs no axes for time or direction.
 H is the hidden size, and P the projected size, or H without a projection.
+
+Five times a second, a long `forward`, `backward` or `multiply` runs Python's signal handlers. If
+one raises, as Ctrl-C's does, so does the call, and its outputs are unfinished.
 """
 
 from collections.abc import Sequence

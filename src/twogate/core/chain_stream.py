@@ -134,8 +134,19 @@ class ChainStream(Exclusive):
         real = arrays.step_flags(mask, "mask", array.shape[:2], bool(self._batch))
         if real is not None:
             array = np.where(real[..., None] if self._features else real, array, 0)
-        y = self._advance(array, real)
+        y = self._advance_or_undo(array, real)
         return y if self._batch else y[0]
+
+    @exclusive
+    def _advance_or_undo(self, x: Array, real: Array | None) -> Array:
+        """Ctrl-C in a long chunk must not leave the first stages ahead of the others."""
+        before = [(array, array.copy()) for array in self._arrays.values()]
+        try:
+            return self._advance(x, real)
+        except BaseException:
+            for array, old in before:
+                array[...] = old
+            raise
 
     @exclusive
     def _advance(self, x: Array, real: Array | None) -> Array:

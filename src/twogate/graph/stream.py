@@ -68,7 +68,14 @@ class GraphStream(Exclusive):
         return results(self._advance_many(every, count))
 
     def _advance_many(self, inputs: Sequence[Array], count: int) -> list[Array]:
-        steps = [self._advance([x[at, ...] for x in inputs]) for at in range(count)]
+        before = self._state
+        try:
+            steps = [self._advance([x[at, ...] for x in inputs]) for at in range(count)]
+        except (
+            BaseException
+        ):  # as by Ctrl-C: the outputs so far are lost, so their steps are undone
+            self._state = before
+            raise
         empty = [np.empty((0, *y.shape), y.dtype) for y in self._outputs.values()]
         return [np.stack(parts) for parts in zip(*steps, strict=True)] or empty
 
