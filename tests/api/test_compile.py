@@ -3,6 +3,7 @@
 import copy
 import pickle
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,10 +11,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import twogate as tg
+from tests.core.interrupting import interrupted
 from tests.formats.c.building import run
 from tests.formats.c.networks import FIXED_LENGTHS, STREAMS, WINDOWS, inputs_for, normal
 from tests.graph.networks import denoiser, detector, written
 from twogate.errors import ConversionError, InputError
+from twogate.formats.c.cache import ON_WINDOWS
 from twogate.formats.c.library import Instance
 from twogate.formats.c.source import Source
 
@@ -148,6 +151,16 @@ def test_what_a_graph_leaves_open_is_asked_for(tmp_path):
     assert_same(fast(normal(1, 1, 40), normal(1, 2)), graph(normal(1, 1, 40), normal(1, 2)))
 
 
+def test_a_long_chunk_runs_in_parts_and_ctrl_c_undoes_them(monkeypatch):
+    monkeypatch.setattr("twogate.formats.c.library._MOST_AT_ONCE", 100_000)
+    layer, x = tg.GRU(1, 128), normal(300_000, 1)
+    stream, expected = tg.compile(layer).stream(), layer(x[:20])[0]
+    assert_same(stream.process(x[:9]), expected[:9])
+    with interrupted():
+        stream.process(x)
+    assert_same(stream.process(x[9:20]), expected[9:])
+
+
 def test_calls_and_builds_may_overlap(cache):
     chain, xs = STREAMS["gru_wide"], normal(8, 2000, 9)
     with ThreadPoolExecutor(4) as pool:
@@ -166,7 +179,7 @@ def test_the_cache_is_keyed_by_content_and_compiler(cache, builds, monkeypatch):
     monkeypatch.setenv("CC", "cc -DTWOGATE_LANES=1")
     tg.compile(tg.GRU(1, 4))
     assert len(builds) == 3
-    assert cache.stat().st_mode & 0o777 == 0o700
+    assert ON_WINDOWS or cache.stat().st_mode & 0o777 == 0o700
 
 
 def test_a_damaged_or_shared_cache_is_not_used(cache, builds, caplog):
@@ -174,10 +187,12 @@ def test_a_damaged_or_shared_cache_is_not_used(cache, builds, caplog):
     (entry,) = cache.iterdir()
     entry.write_bytes(entry.read_bytes()[:3000])
     assert_same(tg.compile(tg.GRU(1, 4))(normal(5, 1)), tg.GRU(1, 4)(normal(5, 1)))
-    cache.chmod(0o777)
-    tg.compile(tg.GRU(1, 4))
-    assert len(builds) == 3
-    assert "other users can write" in caplog.text
+    assert len(builds) == 2
+    if not ON_WINDOWS:
+        cache.chmod(0o777)
+        tg.compile(tg.GRU(1, 4))
+        assert len(builds) == 3
+        assert "other users can write" in caplog.text
 
 
 def test_a_build_that_fails_its_check_is_neither_returned_nor_kept(cache, monkeypatch):
@@ -197,6 +212,7 @@ def test_refusals_say_what_to_do(tmp_path, monkeypatch):
         tg.compile(tg.GRU(1, 4, dtype=np.float64))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     with pytest.raises(ConversionError, match=r"needs a C compiler.*apt install"):
         tg.compile(tg.GRU(1, 4))
 

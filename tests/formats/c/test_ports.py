@@ -1,6 +1,7 @@
 """One network of convolutions, caches and GRUs, on every kind of processor that the C is for."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ import twogate as tg
 from tests.formats.c.building import STRICT, run
 from tests.formats.c.networks import normal
 from tests.formats.c.test_cortex_m4 import run_on_cortex_m4
+from tests.release.stored import path_of
+from twogate.api.device import export_c
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -105,6 +108,19 @@ def with_16_lanes(folder):
     assert "%zmm" in run("gcc", *STRICT, "-O2", "-mavx512f", "-S", "-o", "-", "net.c", cwd=folder)
     run("gcc", "-O1", "-DTWOGATE_LANES=16", "main.c", "net.c", "-o", "main", cwd=folder)
     run(folder / "main", cwd=folder)
+
+
+@pytest.mark.parametrize("name", ["chain_text_bfloat16", "chain_tagger_int8", "graph_denoiser"])
+def test_the_c_is_in_msvc_s_dialect(name, tmp_path):
+    """Clang's MSVC mode, on the branches that a compiler without Clang's macros takes."""
+    export_c(tg.load(path_of(name)), tmp_path / "net.c", check=False)
+    as_msvc = ["--driver-mode=cl", "--target=x86_64-pc-windows-msvc", "/U__clang__", "/Od", "/W4"]
+    as_msvc += ["/WX", "-Wgnu", "-Wno-unused-function", "/clang:-ffreestanding"]
+    assert not re.search(
+        "__attribute__|__builtin|_Pragma|__asm",
+        run("clang", *as_msvc, "/E", "net.c", cwd=tmp_path).rpartition("net.h")[2],
+    )
+    run("clang", *as_msvc, "/c", "net.c", cwd=tmp_path)
 
 
 @pytest.mark.parametrize("port", [on_cortex_m4, on_aarch64, in_webassembly, with_16_lanes])

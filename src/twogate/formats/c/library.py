@@ -4,7 +4,8 @@ import ctypes
 import platform
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from twogate.core.arrays import Array
 from twogate.core.notes import say
 from twogate.errors import ConversionError, InputError
 from twogate.formats.c import check, trials
-from twogate.formats.c.cache import Cache
+from twogate.formats.c.cache import LIBRARY_SUFFIX, ON_WINDOWS, Cache
 from twogate.formats.c.interface import Port
 from twogate.formats.c.layout import strides_in
 from twogate.formats.c.runner import complaint_of, dtype_of, find_compiler
@@ -28,9 +29,11 @@ from twogate.graph.stream import results
 # One step's output, or a tuple. None, with nothing done, unless each input is exactly right.
 Stepper = Callable[[tuple[object, ...]], Any]
 
-_FLAGS = ("-O2", "-shared", "-fPIC", "-ffp-contract=fast")
+_FLAGS = ("-O2", "-shared", *([] if ON_WINDOWS else ["-fPIC"]), "-ffp-contract=fast")
 _FOR_THIS_PROCESSOR: tuple[list[str], ...] = (["-march=native"], ["-mcpu=native"], [])
 _LEAST_TO_UNLOCK = 2**16  # multiply-adds; a smaller step is over in microseconds
+_MOST_AT_ONCE = 2**26  # multiply-adds in a call of the C, during which Ctrl-C waits
+_STEP_OVERHEAD = 1000  # in multiply-adds of the same duration
 _UNCHECKED = "it is unchecked, as its outputs are not finite; pass inputs that suit it as sample="
 
 
@@ -41,24 +44,25 @@ class Library:
         self.source = source = Source(subject, "model", readable=False)
         self.face = source.face
         self.unlocks = source.multiply_adds >= _LEAST_TO_UNLOCK
+        self.steps_at_once = 1 + _MOST_AT_ONCE // (source.multiply_adds + _STEP_OVERHEAD)
         files = {"model.c": source.code, "model.h": source.header}
         files["library.c"] = source.render("library.c.j2")
         del source.code  # the text is several times the size of the weights
-        with tempfile.TemporaryDirectory(prefix="twogate-") as scratch:
-            folder = Path(scratch)
+        with _build_folder() as folder:
+            built = folder / f"model{LIBRARY_SUFFIX}"
             command, macros = _compiler(folder)
             cache = Cache(*files.values(), *command, macros, *platform.libc_ver())
             if cached := cache.read():
-                (folder / "model.so").write_bytes(cached)
+                built.write_bytes(cached)
             else:
                 for name, text in files.items():
                     (folder / name).write_text(text, "ascii")
-                if complaint := complaint_of([*command, "library.c", "-o", "model.so"], folder):
+                if complaint := complaint_of([*command, "library.c", "-o", built.name], folder):
                     raise ConversionError(f"{command[0]} could not build the model: {complaint}")
-            self._load(folder / "model.so")
+            self._load(built)
             if not cached or sample:
                 if check.check(subject, self._every_step, command[0], sample):
-                    cache.write((folder / "model.so").read_bytes())
+                    cache.write(built.read_bytes())
                 else:
                     say("twogate.compile", [_UNCHECKED])
 
@@ -96,6 +100,21 @@ class Library:
         return views
 
 
+@contextmanager
+def _build_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="twogate-", ignore_cleanup_errors=True) as scratch:
+        folder = Path(scratch)
+        try:
+            yield folder
+        finally:
+            if ON_WINDOWS:  # it can move a loaded library but not delete it, so a later build does
+                with suppress(OSError):
+                    (folder / f"model{LIBRARY_SUFFIX}").rename(f"{folder}.loaded")
+                for library in folder.parent.glob("twogate-*.loaded"):
+                    with suppress(OSError):
+                        library.unlink()
+
+
 def _compiler(folder: Path) -> tuple[list[str], str]:
     """The command, and the macros that it defines, which name its version and the processor."""
     compiler = find_compiler(folder)
@@ -108,7 +127,8 @@ def _compiler(folder: Path) -> tuple[list[str], str]:
     raise ConversionError(
         "twogate.compile needs a C compiler, and none of $CC, cc, gcc and clang works here. "
         "Install GCC or Clang: `apt install build-essential` on Debian and Ubuntu, `dnf install "
-        "gcc` on Fedora, or `xcode-select --install` on macOS. Uncompiled, the model needs none."
+        "gcc` on Fedora, `xcode-select --install` on macOS, or `pip install ziglang` on Windows. "
+        "Uncompiled, the model needs none."
     )
 
 
@@ -157,9 +177,22 @@ class Instance:
                 )
             arrays.append(np.ascontiguousarray(x, dtype_of(port)).reshape(steps, port.size))
         outputs = [np.empty((steps, *port.shape), dtype_of(port)) for port in face.outputs]
-        pointers = [array.ctypes.data for array in (*arrays, *outputs)]
-        self._library.run(*self._addresses, (ctypes.c_void_p * len(pointers))(*pointers), steps)
+        every, at_once = (*arrays, *outputs), self._library.steps_at_once
+        if steps <= at_once:
+            self._call(every, steps)
+            return outputs
+        before = self.memory.copy()
+        try:
+            for start in range(0, steps, at_once):
+                self._call([array[start:] for array in every], min(at_once, steps - start))
+        except BaseException:  # Ctrl-C is noticed between the calls
+            self.memory[:] = before
+            raise
         return outputs
+
+    def _call(self, arrays: Sequence[Array], steps: int) -> None:
+        pointers = [array.ctypes.data for array in arrays]
+        self._library.run(*self._addresses, (ctypes.c_void_p * len(pointers))(*pointers), steps)
 
 
 def _with_whole_numbers(
