@@ -11,6 +11,7 @@ import re
 import secrets
 import shutil
 import stat
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -28,6 +29,13 @@ _ADVICE = {
     errno.ELOOP: "Mend the link, or choose another name.",
     errno.EPIPE: "Keep its reader running.",
 }
+# Windows refuses to replace a file that any program has open, and to write into one that a
+# spreadsheet has. Elsewhere, only a file that is mounted into a container cannot be replaced.
+_ON_WINDOWS = sys.platform == "win32"
+_IN_USE = (errno.EBUSY, errno.EACCES) if _ON_WINDOWS else (errno.EBUSY,)
+if _ON_WINDOWS:
+    _ADVICE[errno.EACCES] = "Close it if a program has it open, or choose another name or folder."
+    _ADVICE[errno.EINVAL] = 'Choose a name without any of < > : " | ? *.'
 
 
 @contextmanager
@@ -195,7 +203,7 @@ def _draft_for(path: Path) -> Iterator[tuple[Path, Callable[[], None]]]:
                 draft.replace(real)
                 return
             except OSError as error:
-                if error.errno != errno.EBUSY:  # a file that is mounted into a container
+                if error.errno not in _IN_USE:
                     raise
         _overwrite(real, draft.read_bytes())
 
@@ -228,6 +236,8 @@ def _replaceable(path: Path) -> os.stat_result | None:
         raise FileError(
             f"Cannot write {path}: it is read-only. Make it writable, or choose another name."
         )
+    if _ON_WINDOWS and stat.S_ISREG(old.st_mode):
+        path.open("rb+").close()
     return old
 
 

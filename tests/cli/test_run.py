@@ -29,7 +29,7 @@ def test_a_script_runs_as_it_does_under_python(ending, tmp_path):
     line = ["script.py", "--help", "-o", "a b", "--", "--json", ""]
     found = run(TWOGATE_RUN, *line, **options)
     assert found == run([sys.executable], *line, **options)
-    assert found[0] in (3, 1, -signal.SIGTERM)
+    assert found[0] in (3, 1, -signal.SIGTERM if os.name == "posix" else signal.SIGTERM)
     assert "typed" in found[1]
 
 

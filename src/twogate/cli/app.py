@@ -36,7 +36,9 @@ def build_app() -> typer.Typer:
 def main(arguments: list[str] | None = None) -> None:
     with guarded_streams():
         try:
-            build_app()(arguments, prog_name="twogate")
+            # Windows' shells leave wildcards to the program, and `run` leaves them to its script.
+            expand = sys.argv[1:2] != ["run"]
+            build_app()(arguments, prog_name="twogate", windows_expand_args=expand)
         except Exception as error:
             if (message := _explained(error)) is None:
                 raise

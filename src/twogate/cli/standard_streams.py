@@ -1,6 +1,7 @@
 """Standard output and error that may be closed, full, or unable to spell the text."""
 
 import errno
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -13,6 +14,11 @@ from twogate.errors import FileError
 @contextmanager
 def guarded_streams() -> Iterator[None]:
     """Within the block, a result that is lost is an error, and a note that is lost is not."""
+    # On Windows, Python would write to pipes and files in a code page, which spells few letters.
+    if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
     output, error = _Guarded(sys.stdout, vital=True), _Guarded(sys.stderr, vital=False)
     with redirect_stderr(cast("TextIO", error)), redirect_stdout(cast("TextIO", output)):
         yield

@@ -68,7 +68,7 @@ def _usable_processors() -> int:
     """Those in the affinity mask, within a container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_bytes().split()
         return min(count or 1, math.ceil(int(quota) / int(period)))
     except (OSError, ValueError):  # no control group, or a quota of "max"
         return count or 1

@@ -156,7 +156,9 @@ def detached(nested: Any) -> Any:
 def parallel_for() -> int:
     """The address of torch_parallel_for, or 0 before PyTorch 2.10."""
     with contextlib.suppress(AttributeError, OSError):
-        function = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+        # Windows does not look for a name in the libraries that a module depends on.
+        library = "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
+        function = ctypes.CDLL(library).torch_parallel_for
         return ctypes.cast(function, ctypes.c_void_p).value or 0
     return 0
 

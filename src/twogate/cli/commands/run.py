@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -40,4 +41,8 @@ def command(
     # this command must go on afterwards.
     if os.name == "posix" and sys.argv[1:2] == ["run"]:
         os.execve(sys.executable, line, environment)
-    raise typer.Exit(subprocess.call(line, env=environment))
+    process = subprocess.Popen(line, env=environment)
+    while process.returncode is None:
+        with suppress(KeyboardInterrupt):  # the script gets Ctrl-C too, and decides what it means
+            process.wait()
+    raise typer.Exit(process.returncode)

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -95,8 +96,11 @@ def _run_in_pool(
 
 def _start_worker(progress: Any, caller: int) -> None:
     def exit_with_caller() -> None:
-        while os.getppid() == caller:
-            time.sleep(_POLL_SECONDS)
+        if sys.platform == "win32" and (parent := multiprocessing.parent_process()):
+            parent.join()  # there, getppid goes on naming a parent that has ended
+        else:
+            while os.getppid() == caller:
+                time.sleep(_POLL_SECONDS)
         os._exit(1)
 
     global _progress
