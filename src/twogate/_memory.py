@@ -11,7 +11,7 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 # The words of PyTorch, CUDA, XLA, ONNX Runtime, C++, the C library, the loader and Python.
 _EXHAUSTED = re.compile(
     "(can't|cannot|failed to|could not) allocate|out of memory|not enough memory|bad.alloc"
-    "|failed to map segment|can't start new thread",
+    "|failed to map segment|can't start new thread|paging file is too small",
     re.IGNORECASE,
 )
 
@@ -19,7 +19,14 @@ _EXHAUSTED = re.compile(
 def memory_limit() -> float:
     """The bytes that this process can never exceed, as far as the system tells."""
     limits = [math.inf]
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        import ctypes
+
+        # MEMORYSTATUSEX starts with its own size, and then has the bytes of physical memory.
+        status = (ctypes.c_uint64 * 8)(64)
+        if ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
+            limits.append(status[1])
+    else:
         import resource
 
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))

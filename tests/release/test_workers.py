@@ -1,6 +1,7 @@
 """Trained models in threads and in worker processes, and beside other frameworks."""
 
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import get_all_start_methods
 
 import pytest
 
@@ -19,7 +20,7 @@ def test_eight_threads_share_a_trained_task(task):
     assert all(result.equals(alone) for result in results)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & {*get_all_start_methods()}))
 def test_workers_take_models_as_arguments(python, method):
     script = f"""
 import multiprocessing, operator, pathlib, sys, warnings, numpy as np, twogate as tg

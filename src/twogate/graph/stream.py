@@ -71,9 +71,7 @@ class GraphStream(Exclusive):
         before = self._state
         try:
             steps = [self._advance([x[at, ...] for x in inputs]) for at in range(count)]
-        except (
-            BaseException
-        ):  # as by Ctrl-C: the outputs so far are lost, so their steps are undone
+        except BaseException:  # as by Ctrl-C: the outputs are lost, so their steps are undone
             self._state = before
             raise
         empty = [np.empty((0, *y.shape), y.dtype) for y in self._outputs.values()]

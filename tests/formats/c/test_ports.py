@@ -110,7 +110,7 @@ def with_16_lanes(folder):
     run(folder / "main", cwd=folder)
 
 
-@pytest.mark.parametrize("name", ["chain_text_bfloat16", "chain_tagger_int8", "graph_denoiser"])
+@pytest.mark.parametrize("name", ["chain_skip", "chain_tagger_int8", "graph_denoiser"])
 def test_the_c_is_in_msvc_s_dialect(name, tmp_path):
     """Clang's MSVC mode, on the branches that a compiler without Clang's macros takes."""
     export_c(tg.load(path_of(name)), tmp_path / "net.c", check=False)
