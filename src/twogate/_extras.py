@@ -12,6 +12,7 @@ EXTRA_OF = {
     "keras": "keras",
     "jax": "jax",
     "flax": "flax",
+    "sklearn": "sklearn",
     "tensorboard": "tensorboard",
 }
 

@@ -45,7 +45,7 @@ install --constraint source/constraints.txt "git+file://$project"
 use "A git URL, with the pinned requirements"
 
 pip freeze | sort >plain.txt
-for extra in torch torch,tensorboard onnx keras flax; do
+for extra in torch torch,tensorboard onnx keras flax sklearn; do
   install --constraint source/constraints.txt "twogate[$extra]"
   use "The extra $extra"
   # The next case builds on torch, which is slow to install.
