@@ -1,5 +1,7 @@
 """A damaged table, corpus or trained task is used, or refused with our own error."""
 
+from functools import partial
+
 import pandas as pd
 import pytest
 
@@ -24,6 +26,11 @@ def job(request, tmp_path_factory):
     return task, data, options, folder / "model.safetensors"
 
 
+def scoring(model, options):
+    of_audio = hasattr(model, "sample_rate")
+    return partial(model.evaluate, **{"target": options["target"]} if of_audio else {})
+
+
 def test_data(fuzz, job, monkeypatch):
     task, data, options, path = job
     model = tg.load(path)
@@ -38,7 +45,9 @@ def test_data(fuzz, job, monkeypatch):
     monkeypatch.setattr(loop._Loop, "_update", stop)
     damages = [damage.of_text] * 3 + [damage.of_bytes]
     rounds = 60 if data.suffix == ".dict" else 20  # little can spoil a dictionary
-    fuzz(data, damages, start_training, model.predict, model.evaluate, rounds=rounds)
+    if data.suffix == ".wav":
+        damages = [damage.of_bytes]
+    fuzz(data, damages, start_training, model.predict, scoring(model, options), rounds=rounds)
 
 
 @pytest.mark.parametrize("job", ["forecast", "classify"], indirect=True)
@@ -54,11 +63,11 @@ def test_workbooks_and_parquet(fuzz, job, suffix, tmp_path):
 # Damage may leave weights that overflow, and that is no fault of the reader.
 @pytest.mark.filterwarnings("ignore:(overflow|invalid value|divide by zero) enc:RuntimeWarning")
 def test_trained_tasks(fuzz, job):
-    _, data, _, path = job
+    _, data, options, path = job
 
     def load_and_use(damaged):
         model = tg.load(damaged)
         model.predict(data)
-        model.evaluate(data)
+        scoring(model, options)(data)
 
     fuzz(path, [damage.of_safetensors], load_and_use, rounds=30)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import safetensors.numpy
+import soundfile
 
 WORDS = ["ab", "abc", "bca", "cab", "cc", "acca", "b", "baba", "ca", "bbbc"]
 _AS_CSV = {"index": False, "float_format": "%.3f"}
@@ -19,6 +20,7 @@ VARIETIES = {
     "classify_steps": "classify",
     "regress": "regress",
     "regress_sequences": "regress",
+    "regress_audio": "regress",
     "tag": "tag",
     "tag_conllu": "tag",
     "translate": "translate",
@@ -32,7 +34,12 @@ def write_job(variety, folder):
     sentences = [list(rng.choice(WORDS, rng.integers(1, 6))) for _ in range(61)]
     suffix, content, options = globals()[f"_{variety}"](sentences, rng)
     path = folder / f"data{suffix}"
-    path.write_text(content if isinstance(content, str) else content.to_csv(**_AS_CSV))
+    if suffix == ".wav":
+        options["target"] = str(folder / "target.wav")
+        for name, samples in zip((path, options["target"]), content, strict=True):
+            soundfile.write(name, samples, 8_000, "PCM_16")
+    else:
+        path.write_text(content if isinstance(content, str) else content.to_csv(**_AS_CSV))
     return path, {"hidden": 8, "epochs": 4, "batch_size": 9} | options
 
 
@@ -102,6 +109,12 @@ def _regress_sequences(sentences, rng):
     ]
     table = pd.DataFrame(rows, columns=["batch", "step", "heat", "yield", "faults"])
     return ".csv", table, {"id": "batch", "target": "yield,faults"}
+
+
+def _regress_audio(_sentences, rng):
+    dry = rng.uniform(-0.5, 0.5, 1_100)
+    wet = 0.4 * np.tanh(np.convolve(dry, [3, 1])[:-1])
+    return ".wav", (dry, wet), {"batch_size": 3, "epochs": 3}
 
 
 def _tag(sentences, _rng):

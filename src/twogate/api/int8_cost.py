@@ -33,8 +33,9 @@ def int8_cost(
         with without_notes():
             after = task_metrics(task._with_each_chain(as_int8), data)
             examples = task._examples(data, most=MOST_EXAMPLES) if sample is None else {}
-        metrics, metrics_on = changes(before, after, "int8"), "data"
-    elif task and "int8" in (record := record_of(task)):
+        if before:
+            metrics, metrics_on = changes(before, after, "int8"), "data"
+    if task and not metrics and "int8" in (record := record_of(task)):
         metrics, metrics_on = changes(record["float32"], record["int8"], "int8"), "training"
 
     inputs = "data" if examples else "random" if sample is None else "sample"

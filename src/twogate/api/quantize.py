@@ -221,7 +221,7 @@ class _Comparison:
         worst = min(known, key=known.__getitem__, default="")
         part = worst if worst and len(ratios) > 1 else None
         report = QuantizeReport(precision, known.get(worst), part, self._trial.inputs)
-        if self._metrics is not None and self._data is not None:
+        if self._metrics and self._data is not None:
             with cost.without_notes():
                 before, after, on = self._metrics, cost.task_metrics(small, self._data), "data"
         elif after := self._record.get("quantized", {}).get(precision):

@@ -128,7 +128,7 @@ def _on_task(task: str, data: "Source | None", given: Json) -> _Race:
 
     if data is None:
         raise InputError(f"A race on {task} needs a file or dataframe, after the task's name.")
-    options, own = split_options(task, given)
+    options, own = split_options(task, given, data)
     for table in (data, own.get("validation")):
         if isinstance(table, str | os.PathLike) and is_stream(table) and Path(table).is_fifo():
             raise InputError(f"Every run reads {table} again, so it cannot be a pipe. Save it.")

@@ -15,6 +15,7 @@ from twogate.core.branches import weight_count
 from twogate.core.chain import Chain
 from twogate.core.notes import LOGGER
 from twogate.core.stages import Activation, Scale
+from twogate.data.audio import is_audio
 from twogate.data.batching import evenly_spread
 from twogate.errors import InputError
 from twogate.formats.c import trials
@@ -46,6 +47,9 @@ def sample_and_data(
 
 
 def task_metrics(task: TaskModel, data: "Source") -> Metrics:
+    """Empty for audio, whose one file has no answers."""
+    if is_audio(data):
+        return {}
     with warnings.catch_warnings():
         # Rows seen in training flatter both models alike, and only the change is asked for.
         warnings.filterwarnings("ignore", "The model has already seen")
@@ -95,7 +99,7 @@ class ChainTrial(Trial):
 
     def __init__(self, model: Any, sample: trials.Sample | None, data: "Source | None") -> None:
         chains = chains_of(model)
-        self.may_be_audio = not isinstance(model, TaskModel) and _may_be_audio(*chains.values())
+        self.may_be_audio = len(chains) == 1 and _may_be_audio(*chains.values())
         if sample is not None:
             if isinstance(model, TaskModel) and not isinstance(model, ChainModel):
                 raise InputError(

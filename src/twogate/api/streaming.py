@@ -67,7 +67,7 @@ def stream_lines(model: Model, lines: Iterable[str], **options: Any) -> Iterator
 
 
 def _supervised(model: object) -> "SupervisedModel[Any] | None":
-    has_cases = isinstance(model, ChainModel) and model.task in ("classify", "regress")
+    has_cases = isinstance(model, ChainModel) and hasattr(model, "per_step")
     return cast("SupervisedModel[Any]", model) if has_cases else None
 
 

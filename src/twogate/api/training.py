@@ -16,10 +16,11 @@ from twogate._extras import require
 from twogate._files import StrPath, check_companion, check_outputs, reserved
 from twogate.api import warm_start
 from twogate.api.models import load, save
+from twogate.data.audio import is_audio, target_path
 from twogate.data.reading import OPTIONS as READING_OPTIONS
 from twogate.data.reading import with_reading
 from twogate.errors import FileError, InputError
-from twogate.tasks import TASKS, defaults_of
+from twogate.tasks import TASKS, defaults_of, package_of
 from twogate.tasks.base import TaskModel
 from twogate.training import launch, logs
 from twogate.training.options import TrainingOptions
@@ -46,6 +47,8 @@ def train(
     To classify or regress, `data` and `validation` may also be a tuple `(X, y)`. X is (cases, time,
     features), a list of (time, features), or texts; y has a value for each case, or for each step.
 
+    To regress on a WAV file, `target` is the WAV file that an amplifier or effect made of it.
+
     The options are those of `twogate train`, as keywords: `target="y"`, `batch_size=32`. One that
     is None takes its default. The model's `report` holds what training measured.
 
@@ -67,15 +70,14 @@ def train(
     elif resume:
         raise InputError("resume needs output, the model's path: the checkpoint lies beside it.")
     written = [output, checkpoint, log] if launch.is_main() else []
-    check_outputs(written, [data, init, *options.values()])
-    start = None if init is None else warm_start.starting_model(task, init)
+    check_outputs(written, [data, init, *options.values(), _recorded_target(data, options)])
+    start = None if init is None else warm_start.starting_model(task, data, init)
     if start is not None:
-        options = warm_start.settled(
-            options, task_class(task).fixed_by(start), defaults_of(task).lr
-        )
+        fixed = task_class(task, data).fixed_by(start)
+        options = warm_start.settled(options, fixed, defaults_of(task, data).lr)
     if task in TASKS:
-        data, options = task_class(task).tabulated(data, options, start)
-    chosen, own = split_options(task, options)
+        data, options = task_class(task, data).tabulated(data, options, start)
+    chosen, own = split_options(task, options, data)
     from twogate.tasks import lifecycle
     from twogate.training.checkpoint import MARK as CHECKPOINT
     from twogate.training.job import opened
@@ -90,8 +92,8 @@ def train(
         reserved(*written),
         opened(
             identity_of(task, data, chosen, own, start),
-            method=task_class(task).method,
-            older_methods=task_class(task).older_methods,
+            method=task_class(task, data).method,
+            older_methods=task_class(task, data).older_methods,
             device=chosen.device,
             shown=progress,
             checkpoint=checkpoint,
@@ -106,13 +108,15 @@ def train(
     return model
 
 
-def split_options(task: str, options: dict[str, Any]) -> tuple[TrainingOptions, dict[str, Any]]:
+def split_options(
+    task: str, options: dict[str, Any], data: object = None
+) -> tuple[TrainingOptions, dict[str, Any]]:
     """Return the options that all tasks share, with this task's defaults, and the task's own."""
     if task not in TASKS:
         raise InputError(f"The task must be one of {', '.join(TASKS)}; got {task!r}.")
     shared = [field.name for field in fields(TrainingOptions)]
     given = {name: value for name, value in options.items() if value is not None}
-    chosen = replace(defaults_of(task), **{n: given.pop(n) for n in shared if n in given})
+    chosen = replace(defaults_of(task, data), **{n: given.pop(n) for n in shared if n in given})
     own = [*own_defaults(task)]
     if unknown := options.keys() - {*own, *shared}:
         raise InputError(
@@ -131,6 +135,8 @@ def identity_of(
 ) -> dict[str, Any]:
     """All that decides a run's result, as JSON values. Tables count by content, not by name."""
     tables = {"data": data, "validation": own.get("validation")}
+    if recorded := _recorded_target(data, own):
+        tables["target"] = recorded
     digests = {name: _digest(table) for name, table in tables.items() if table is not None}
     digests |= {} if init is None else {"init": warm_start.digest_of(init)}
     # As the command line spells them, so that a run begun there resumes in Python.
@@ -144,9 +150,9 @@ def identity_of(
     return dict(json.loads(json.dumps(identity, default=lambda number: number.item())))
 
 
-def load_task(path: StrPath) -> TaskModel:
-    """Load a model that `train` made, refusing a bare layer or chain."""
-    model = load(path)
+def load_task(path: StrPath, data: object = None) -> TaskModel:
+    """Load a model that `train` made, or any amplifier's if `data` is audio."""
+    model = warm_start.for_data(load(path), data, str(path))
     if not isinstance(model, TaskModel):
         raise InputError(
             f"{path} holds a {type(model).__name__}, which takes arrays and knows nothing of "
@@ -168,9 +174,9 @@ def demo(output: StrPath, *, seed: int = 0, progress: bool = True) -> dict[str, 
         return run(output, report, seed, progress)
 
 
-def task_class(task: str) -> "type[Task[Any]]":
+def task_class(task: str, data: object = None) -> "type[Task[Any]]":
     require("torch", "Training")
-    found: type[Task[Any]] = importlib.import_module(f"twogate.tasks.{task}.training").Task
+    found: type[Task[Any]] = importlib.import_module(f"{package_of(task, data)}.training").Task
     return found
 
 
@@ -181,7 +187,7 @@ def prepare(
     own: dict[str, Any],
     init: TaskModel | None = None,
 ) -> "Task[Any]":
-    kind = task_class(task)
+    kind = task_class(task, data)
     own = dict(own)
     reading = {name: own.pop(name, None) for name in READING_OPTIONS}
     if "validation" in own:
@@ -192,6 +198,12 @@ def prepare(
 
 def own_defaults(task: str) -> dict[str, Any]:
     return vars(task_class(task).own_options()) | dict.fromkeys(READING_OPTIONS)
+
+
+def _recorded_target(data: object, options: dict[str, Any]) -> StrPath | None:
+    """The second file of a WAV pair."""
+    path: StrPath = target_path(options.get("target"))
+    return path if is_audio(data) and is_audio(path) else None
 
 
 def _digest(table: object) -> str:

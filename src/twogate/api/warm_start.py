@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any
 
 from twogate.api.models import load
+from twogate.core.chain import Chain
 from twogate.core.precision import narrowed, precision_of
+from twogate.data.audio import is_audio
 from twogate.data.messages import flag, note
 from twogate.errors import InputError
 from twogate.formats.safetensors.model_file import to_bytes
@@ -18,11 +20,27 @@ from twogate.tasks.base import TaskModel
 RATE_SHARE = 0.3
 
 
-def starting_model(task: str, init: object) -> TaskModel:
+def for_data(model: object, data: object, name: str) -> object:
+    """The model, unless only one of the two is for audio. There a chain serves as a task."""
+    of_audio = hasattr(model, "sample_rate")
+    if is_audio(data) and isinstance(model, Chain):
+        from twogate.tasks.audio.model import Effect
+
+        return Effect(model)
+    if isinstance(model, TaskModel) and is_audio(data) != of_audio:
+        shown = data if isinstance(data, str | os.PathLike) else f"a {type(data).__name__}"
+        raise InputError(
+            f"{name} is {'' if of_audio else 'not '}a model of audio, and got {shown}. Give "
+            f"{'a WAV file' if of_audio else 'data like that of its training'}."
+        )
+    return model
+
+
+def starting_model(task: str, data: object, init: object) -> TaskModel:
     """The model that `init` is or names, in full precision."""
     is_path = isinstance(init, str | os.PathLike)
-    model = load(str(init)) if is_path else init
     name = f"{flag('init')} {init}" if is_path else flag("init")
+    model = for_data(load(str(init)) if is_path else init, data, name)
     if not isinstance(model, TaskModel):
         raise InputError(
             f"{name} is a {type(model).__name__}, which has no preprocessing to keep. Give a model "

@@ -27,6 +27,7 @@ Missing = Annotated[list[str] | None, option("MARKER", "A value that means missi
 Beam = Annotated[
     int | None, option("N", "A translator's beam width; 1 is greedy search. Default: 5.")
 ]
+Delay = Annotated[int | None, option("SAMPLES", "How far OUT.wav lags IN.wav. Default: measured.")]
 Layers = Annotated[int, option("N", "Recurrent layers.")]
 Rate = Annotated[float, option("RATE", "The highest learning rate.")]
 Clip = Annotated[float, option("NORM", "The largest gradient norm; 0 for any.")]

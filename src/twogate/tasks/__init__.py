@@ -2,6 +2,7 @@
 
 import importlib
 
+from twogate.data.audio import is_audio
 from twogate.errors import FileError
 from twogate.formats.safetensors import model_file
 from twogate.formats.safetensors.model_file import StoredTask
@@ -13,8 +14,13 @@ from twogate.training.options import TrainingOptions
 TASKS = ("forecast", "classify", "regress", "tag", "translate")
 
 
-def defaults_of(task: str) -> TrainingOptions:
-    defaults: TrainingOptions = importlib.import_module(f"{__name__}.{task}").DEFAULTS
+def package_of(task: str, data: object = None) -> str:
+    """The name of the package that trains `task` on `data`."""
+    return f"{__name__}.{'audio' if task == 'regress' and is_audio(data) else task}"
+
+
+def defaults_of(task: str, data: object = None) -> TrainingOptions:
+    defaults: TrainingOptions = importlib.import_module(package_of(task, data)).DEFAULTS
     return defaults
 
 
@@ -25,7 +31,9 @@ def restore(stored: StoredTask) -> TaskModel:
             f"The model is for the task {stored.task!r}, and this release knows "
             f"{', '.join(TASKS)}. Upgrade twogate."
         )
-    model_class: type[TaskModel] = importlib.import_module(f"{__name__}.{stored.task}.model").Model
+    of_audio = stored.task == "regress" and stored.settings.get("kind") == "audio"
+    package = package_of("audio" if of_audio else stored.task)
+    model_class: type[TaskModel] = importlib.import_module(f"{package}.model").Model
     try:
         return model_class._from_stored(stored)
     except (ValueError, TypeError, LookupError, OverflowError) as error:

@@ -20,6 +20,7 @@ from twogate.tasks.base import ChainModel, TaskModel
 METRICS = {
     "accuracy": True,
     "span_f1": True,
+    "esr": False,
     "rmse": False,
     "mae": False,
     "token_error": False,

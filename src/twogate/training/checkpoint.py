@@ -14,6 +14,7 @@ from twogate.data.messages import flag
 from twogate.errors import FileError, InputError
 
 VERSION = 2
+_DIGEST_LENGTH = 64
 _KEY = "twogate_checkpoint"
 MARK = f'"{_KEY}":'.encode()
 _WRAPPERS = re.compile(r"\b(stages|layer)\.")  # in the names of version 1's tensors
@@ -63,6 +64,8 @@ class Checkpoint:
                 continue
             if name in ("data", "validation"):
                 change = f"other {'training' if name == 'data' else 'validation'} data"
+            elif name == "target" and len(str(now)) == _DIGEST_LENGTH:  # a WAV pair's
+                change = f"another {flag(name)}"
             elif name == "init":
                 change = f"another {flag(name)}" if then else f"no {flag(name)}"
             else:

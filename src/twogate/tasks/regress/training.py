@@ -15,7 +15,6 @@ from twogate.core.branches import Sum
 from twogate.core.stages import Scale, Stage
 from twogate.core.time_stages import Last, Pool
 from twogate.data.series.arrays import is_arrays
-from twogate.data.tables.table import Names
 from twogate.errors import InputError
 from twogate.tasks.base import Scores
 from twogate.tasks.regress.model import Quantities, Regressor
@@ -26,6 +25,7 @@ from twogate.tasks.supervised.signals import Signals
 from twogate.tasks.supervised.texts import Texts
 from twogate.tasks.supervised.training import SupervisedTask
 from twogate.training.loop import Loss
+from twogate.training.options import TrainingOptions
 from twogate.training.recipe import Recipe
 
 MOST_TARGETS = 2_000
@@ -37,12 +37,20 @@ _FINEST = 1e-5  # the least spread, as a share of the level, that float32 follow
 class Options(plan.Options):
     """The task's own options, as `train` takes them."""
 
-    target: Names | None = None
+    target: Any = None  # the columns' names, or the second file of a WAV pair
+    delay: int | None = None
+    skip: bool | None = None
 
 
 class Task(SupervisedTask[Quantities]):
     own_options, model_class, main_metrics = Options, Regressor, ("rmse", "mae", "r2", "targets")
     recipe = Recipe(weight_decay=0.05, betas=(0.9, 0.99), warmup=0.05, decay=0.7)
+
+    def __init__(
+        self, data: Any, options: TrainingOptions, own: Options, init: Regressor | None = None
+    ) -> None:
+        own._refuse(["delay", "skip"], "is for a pair of WAV files")
+        super().__init__(data, options, own, init)
 
     def read(self, data: Any, own: Options) -> tuple[Texts | Signals, Quantities, Cases]:
         inputs, wanted, cases = own.read_cases(data, own.target, numeric=True)
