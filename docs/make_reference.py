@@ -14,6 +14,7 @@ import twogate.errors
 import twogate.flax
 import twogate.jax
 import twogate.keras
+import twogate.sklearn
 import twogate.torch
 from twogate.api.identify import Identification
 from twogate.api.quantize_report import QuantizeReport
@@ -24,6 +25,7 @@ from twogate.core.trace import Trace
 from twogate.formats.report import Report
 from twogate.graph.stream import GraphStream
 from twogate.lab.inspection.report import Inspection
+from twogate.tasks.audio.model import Effect
 from twogate.tasks.base import ChainModel, TaskModel
 from twogate.tasks.classify.model import Classifier
 from twogate.tasks.forecast.model import ChainForecaster, Forecaster
@@ -40,6 +42,7 @@ RESULTS = {
     ChainForecaster: ["last_window"],
     Classifier: ["labels", "per_step", "__call__", "encode", "predict", "evaluate"],
     Regressor: [],
+    Effect: ["sample_rate", "predict", "evaluate"],
     Tagger: ["tags", "predict", "evaluate"],
     Translator: ["predict", "evaluate"],
     Trace: [],
@@ -107,7 +110,8 @@ def reference() -> Iterator[str]:
     yield from ("# Python reference", NOTICE)
     yield "These names are the public interface. [Commands](commands.md) has `train`'s options."
     seen: dict[Any, str] = {}
-    for module in (twogate, twogate.torch, twogate.keras, twogate.jax, twogate.flax):
+    frameworks = (twogate.torch, twogate.keras, twogate.jax, twogate.flax, twogate.sklearn)
+    for module in (twogate, *frameworks):
         yield f"## {module.__name__}"
         for short in module.__all__:
             thing, name = getattr(module, short), f"{module.__name__}.{short}"

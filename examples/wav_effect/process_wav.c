@@ -1,4 +1,10 @@
-/* Runs effect.c, which export.py writes, over a 16-bit PCM WAV file. Each channel is a stream. */
+/* Runs an exported amplifier or effect over a 16-bit PCM WAV file. Each channel is a stream.
+ *
+ *   twogate train regress in.wav --target out.wav -o effect.safetensors
+ *   twogate convert effect.safetensors effect.c --settle
+ *   cc -O3 -march=native -I. examples/wav_effect/process_wav.c effect.c -o effect
+ *   ./effect dry.wav wet.wav
+ */
 #include <stdio.h>
 #include <string.h>
 

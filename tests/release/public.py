@@ -16,6 +16,7 @@ import twogate.errors
 import twogate.flax.linen
 import twogate.jax
 import twogate.keras
+import twogate.sklearn
 import twogate.torch
 from tests.release.stored import FOLDER, path_of
 from twogate.api.training import own_defaults
@@ -62,7 +63,7 @@ def _objects():
     yield "Carry", twogate.torch.Carry(torch.nn.GRU(2, 3))
     graph = tg.load(FOLDER / "version_2" / "graph_denoiser.safetensors")
     yield from {"Graph": graph, "graph's stream": graph.stream()}.items()
-    for name in (*TASKS, "forecast_many"):
+    for name in (*TASKS, "forecast_many", "regress_audio"):
         yield f"{name} model", tg.load(path_of(name))
 
 
@@ -78,11 +79,13 @@ def _commands(name, command):
 def interface():
     for module in (twogate.keras, twogate.flax.linen):  # their frameworks make the signatures
         yield from (f"{module.__name__}.{short}" for short in module.__all__)
-    for module in (tg, twogate.torch, twogate.jax, twogate.flax, twogate.errors):
+    for module in (tg, twogate.torch, twogate.jax, twogate.flax, twogate.sklearn, twogate.errors):
         for short in module.__all__:
             thing, name = getattr(module, short), f"{module.__name__}.{short}"
             is_error = inspect.isclass(thing) and issubclass(thing, Exception)
             yield from [name] if is_error else _callable(name, thing)
+            if module is twogate.sklearn:
+                yield from (f"{name}.{n}" for n in ("fit", "predict", "score"))
             if module is twogate.torch and hasattr(torch.nn, short):
                 yield from _members(name, thing(2, 3), dir(getattr(torch.nn, short)(2, 3)))
     for name, thing in _objects():

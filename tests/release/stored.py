@@ -6,6 +6,7 @@ new kind of model, `python -m tests.release.stored` adds the files that are miss
 
 import json
 import pickle
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from twogate.core.weights import Sizes
 FOLDER = Path(__file__).with_name("stored")
 _NEW_KINDS = ("layer_norm", "mingru", "mingru_positive", *PRECISIONS)  # which need version 2
 _NEW_KINDS += ("adjusted", "calendar", "classify_steps", "regress", "regress_sequences")
+_NEW_KINDS += ("regress_audio",)
 # Released models, and the precision that each is stored in again.
 _QUANTIZED = {
     "chain_tagger": "int8",
@@ -100,7 +102,7 @@ def _new_models(scratch):
             continue
         data, options = write_job(name, scratch)
         model = tg.train(task, data, progress=False, **options | {"hidden": 4, "epochs": 12})
-        yield name, model, data.suffix, data.read_text()
+        yield name, model, data.suffix, data.read_bytes()
 
 
 def _calendars():
@@ -152,7 +154,10 @@ if __name__ == "__main__":
             folder.mkdir(parents=True, exist_ok=True)
             if not (path := folder / f"{name}.safetensors").exists():
                 tg.save(model, path)
-                path.with_suffix(f".input{suffix}").write_text(text)
+                content = text if isinstance(text, bytes) else text.encode()
+                path.with_suffix(f".input{suffix}").write_bytes(content)
+                if suffix == ".wav":
+                    shutil.copy(Path(scratch, "target.wav"), path.with_suffix(".target.wav"))
                 path.with_suffix(".expected.json").write_text(json.dumps(answers(path)) + "\n")
                 if isinstance(model, tg.Graph):  # and its stream, after two steps of the input
                     (stream := model.stream()).process(*(x[:2] for x in json.loads(text).values()))

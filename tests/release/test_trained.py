@@ -86,6 +86,11 @@ def test_a_released_pickle_of_a_converted_chain_runs(name):
     assert repr(tg.from_torch(module)) == repr(getattr(model, "chain", model))
 
 
+def test_a_released_pickle_of_an_estimator_predicts():
+    pytest.importorskip("sklearn")
+    assert unpickled("estimator").predict([[-8, -8], [8, 8]]).tolist() == [10, 2]
+
+
 def test_released_pickles_of_errors_load():
     diverged, lost = unpickled("errors")
     assert isinstance(diverged, InputError)

@@ -29,10 +29,12 @@ CUTS = {
     "classify_refit": ("classify_long_table", 3),
     "classify_steps": ("classify_steps", 40),
     "regress": ("regress", 20),
+    "regress_audio": ("regress_audio", 20),
     "tag": ("tag", 85),
     "translate": ("translate", 9),
 }
 MODULES = ("forecast", "chain_text", "chain_backwards")  # as `to_torch` gives them
+ESTIMATOR_DATA = [[n, n] for n in range(-9, 9)], [10.0] * 9 + [2.0] * 9
 
 
 def data_of(variety):
@@ -41,6 +43,8 @@ def data_of(variety):
 
 def train(job, output, **options):
     task, data = VARIETIES[job["variety"]], data_of(job["variety"])
+    if data.suffix == ".wav":
+        options["target"] = data.with_name(data.name.replace("input", "target"))
     return tg.train(task, data, output=output, progress=False, **job["options"] | options)
 
 
@@ -48,6 +52,8 @@ def _freeze_checkpoint(name, variety, steps_left, scratch):
     from twogate.training.job import Job
 
     job = {"variety": variety, "options": write_job(variety, scratch)[1] | {"hidden": 3}}
+    if variety == "regress_audio":
+        del job["options"]["target"]  # a path, which `train` supplies
     output = scratch / f"{name}.safetensors"
     train(job, output)
     job["log"] = logged(output)
@@ -71,6 +77,10 @@ def _objects():
         model = tg.load(stored.path_of(variety))
         model.predict(data_of(variety))  # which fills its caches
         yield variety, model
+    if not (FOLDER / "estimator.pickle").exists():
+        from twogate.sklearn import Classifier
+
+        yield "estimator", Classifier(hidden=3, epochs=3, lr=0.05).fit(*ESTIMATOR_DATA)
     for name in MODULES:
         yield f"module_{name}", tg.to_torch(tg.load(MODELS / f"{name}.safetensors"))
 

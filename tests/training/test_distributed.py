@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import twogate as tg
-from tests.training.jobs import assert_same_weights, flags, logged, write_job
+from tests.training.jobs import VARIETIES, assert_same_weights, flags, logged, write_job
 from twogate.tasks import TASKS
 
 LAUNCH = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -32,6 +32,7 @@ def trained_alone(task, folder, **changes):
     """Train in this process; return the arguments that do the same into `folder`/two."""
     (folder / "two").mkdir(parents=True)
     data, options = write_job(task, folder)
+    task = VARIETIES[task]
     options |= {"dropout": 0, "epochs": 2} | changes
     tg.train(task, data, output=folder / "model.safetensors", progress=False, **options)
     return [task, str(data), "-o", str(folder / "two/model.safetensors"), "--json", *flags(options)]
@@ -48,14 +49,15 @@ def assert_as_alone(folder, logs=True):
 
 def test_two_ranks_make_the_updates_of_one_process(tmp_path):
     """All tasks share one launch, since its three processes each import PyTorch."""
-    commands = [trained_alone(task, tmp_path / task) for task in TASKS]
+    jobs = [*TASKS, "regress_audio"]
+    commands = [trained_alone(task, tmp_path / task) for task in jobs]
     result = torchrun(json.dumps(commands), script="in_turn.py")
     assert result.returncode == 0, result.stderr
-    for task in TASKS:
+    for task in jobs:
         assert_as_alone(tmp_path / task)
     # One writer: one report for each task, and each epoch shown once.
-    assert result.stdout.count('"cell": "gru"') == len(TASKS)
-    assert result.stderr.count("Training, epoch 1/2") == len(TASKS)
+    assert result.stdout.count('"cell": "gru"') == len(jobs)
+    assert result.stderr.count("Training, epoch 1/2") == len(jobs)
 
 
 def test_a_rank_may_get_no_row_of_a_batch(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import twogate as tg
-from tests.training.jobs import assert_same_weights, flags, logged, write_job
+from tests.training.jobs import VARIETIES, assert_same_weights, flags, logged, write_job
 from twogate.api.training import identity_of, task_class
 from twogate.errors import FileError, InputError
 from twogate.tasks import TASKS
@@ -22,7 +22,7 @@ from twogate.training import job
 
 class Trainer:
     def __init__(self, task, folder):
-        self.task, self.folder = task, folder
+        self.task, self.folder = VARIETIES[task], folder
         self.data, self.options = write_job(task, folder)
 
     def __call__(self, name="model", data=None, **changes):
@@ -60,7 +60,7 @@ def train(tmp_path):
     return Trainer("classify", tmp_path)
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [*TASKS, "regress_audio"])
 def test_a_run_cut_again_and_again_ends_on_the_weights_of_an_unbroken_one(task, tmp_path):
     train = Trainer(task, tmp_path)
     whole = train("whole")
