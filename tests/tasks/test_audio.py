@@ -151,7 +151,7 @@ def test_what_is_no_pair_is_refused(pair, tmp_path):
         "same signal": (dry,),
         "channels that differ": (np.c_[dry, wet],),
         "NaN": (np.r_[wet, np.nan],),
-        "no delay matches": (np.random.default_rng(0).normal(0, 0.1, 40_000),),
+        "no delay matches": (np.random.default_rng(7).normal(0, 0.1, 40_000),),
     }.items():
         with pytest.raises(InputError, match=message):
             tg.train("regress", pair[0], target=write(tmp_path / "bad.wav", *target), **QUICK)
