@@ -48,9 +48,10 @@ CALENDARS = {
     "15th or before": pd.DatetimeIndex(
         [pd.offsets.BDay().rollback(d.replace(day=15)) for d in MONTHS]
     ),
+    "LWOM-THU": pd.date_range("2015", periods=70, freq=pd.offsets.LastWeekOfMonth(weekday=3)),
     **{
         name: pd.date_range("2015", periods=70, freq=name)
-        for name in ("BME", "BMS", "BQE", "BYE", "WOM-3FRI", "LWOM-THU", "SME", "SMS")
+        for name in ("BME", "BMS", "BQE", "BYE", "WOM-3FRI", "SME", "SMS")
     },
 }
 

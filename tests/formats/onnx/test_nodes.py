@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from packaging.version import Version
 
 from tests.formats.onnx.traced import run
 from twogate.errors import ConversionError
@@ -100,6 +101,8 @@ def lacking(case):
 
 @pytest.mark.parametrize("kind", sorted(OPERATORS))
 def test_an_operator_passes_its_node_tests(cases, kind):
+    if kind in ("LpNormalization", "Resize") and Version(onnx.__version__) < Version("1.24"):
+        pytest.skip("older releases of onnx expect other results of this operator")
     for case, node in cases[kind]:
         if re.match("test_logsoftmax_small.*expanded", case.name):
             continue  # the definition's log of a sum cannot give these, in any runtime

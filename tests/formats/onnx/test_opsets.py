@@ -3,12 +3,18 @@
 import itertools
 
 import numpy as np
+import onnxruntime
 import pytest
+from packaging.version import Version
 
 from tests.formats.onnx.small_graphs import noise, single
 from tests.formats.onnx.traced import assert_matches_onnx_runtime, run
 
 X, IMAGE, F32 = noise(2, 3, 5), noise(2, 4, 5, 7), np.float32
+MENDED = pytest.mark.skipif(
+    Version(onnxruntime.__version__) < Version("1.32"),
+    reason="older releases of ONNX Runtime give other results at these edges",
+)
 INDICES = np.random.default_rng(0).integers(-3, 3, (2, 2, 4))
 OLD = [
     ("Squeeze", (7, 11), [X[:1]], [], {"axes": [0]}),
@@ -70,6 +76,7 @@ PADDINGS = [
 
 @pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize("strides", [(1, 1), (2, 1), (3, 2)])
+@MENDED
 def test_windows_with_each_padding(padding, strides):
     options, pools = {"strides": strides, **padding}, {"kernel_shape": (3, 2)}
     for x, ceil in itertools.product([IMAGE, noise(1, 1, 250, 4)], [0, 1]):
@@ -86,6 +93,7 @@ def test_windows_with_each_padding(padding, strides):
 
 @pytest.mark.parametrize("how", ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"])
 @pytest.mark.parametrize("size", [(10, 21), (1, 4), (8, 7)])
+@MENDED
 def test_resizing(how, size):
     roundings = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
     for options in [
@@ -100,6 +108,7 @@ def test_resizing(how, size):
 
 @pytest.mark.parametrize(("kind", "gates"), [("GRU", 3), ("LSTM", 4), ("RNN", 1)])
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@MENDED
 def test_a_recurrent_node_with_lengths_and_a_learned_state(kind, gates, direction):
     count, states = 1 + (direction == "bidirectional"), 1 + (kind == "LSTM")
     weights = [noise(count, 4 * gates, 5), noise(count, 4 * gates, 4) / 3, noise(count, 8 * gates)]

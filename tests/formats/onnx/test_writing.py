@@ -91,7 +91,7 @@ def test_float64_weights_are_rounded_on_request_but_float64_scaling_is_kept(expo
     close(export(layer, float32=True).run(None, {"x": x})[0], layer(x)[0])
     assert "runs them in float32" in caplog.text
     chain = tg.Chain([Scale(np.full(3, 1e9 + 1), np.ones(3), np.zeros(3)), LAYERS["gru"]])
-    close(export(chain).run(None, {"x": x + np.float64(1e9 + 1)})[0], LAYERS["gru"](x)[0])
+    close(export(chain).run(None, {"x": x.astype(float) + (1e9 + 1)})[0], LAYERS["gru"](x)[0])
 
 
 @pytest.mark.parametrize("stateful", [False, True])

@@ -72,6 +72,7 @@ class Annotations:
         inputs = Inputs(np.arange(len(mask)), tokens=tokens, labels=labels, labels_vary=vary)
         if x.ndim == 2 and not tokens:
             ids, inverse = np.unique(np.where(mask, x, 0).astype(np.int64), return_inverse=True)
+            inverse = inverse.reshape(x.shape)  # NumPy 1 flattens it
             inputs = replace(inputs, tokens=StepTexts(inverse, list(map(str, ids))))
         names = [f"input {index}" for index in range(x.shape[2])] if x.ndim == 3 else []
         names = list(map(str, self.signals)) if named and self.signals is not None else names

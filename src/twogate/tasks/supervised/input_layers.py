@@ -81,7 +81,7 @@ class SubwordEmbedding(nn.Module):
         sums = nn.functional.embedding_bag(
             pieces, self.weight, starts, mode="sum", per_sample_weights=weights
         )
-        start = self._buffers.get("start")
+        start = getattr(self, "start", None)
         return sums if start is None else sums + start[tokens.astype(np.int64)]
 
     def to_stage(self) -> Stage:
