@@ -140,6 +140,28 @@ def test_a_forecaster_shows_whole_values_names_dates_and_rows(page, report):
     ]
 
 
+def test_any_named_input_can_be_the_line(page, report):
+    page.open(report("forecaster")[0])
+    page.to("signals", 0.5, 1.5 / len(page.texts(".names div"))).click().perform()
+    balance = sales()[:23].iloc[:, 2]
+    page.driver.refresh()
+    assert page.texts("[data-track=signal] h3") == page.texts(".names .picked") == [balance.name]
+    assert page.drawn("signal") == [f"{balance.agg(f):,.0f}" for f in ("max", "min")]
+
+
+def test_a_narrow_page_has_several_dates_and_findings_of_full_width(page, report):
+    page.resize(360)
+    page.open(report("forecaster")[0])
+    assert sum(text.startswith("2024-") for text in page.drawn("axis")) == 2
+    page.open(report("tagger")[0])
+    assert page.run("return Math.min(...FINDINGS.map(node => node.offsetWidth))") > 300
+
+
+@pytest.mark.parametrize("kind", ["long table", "labelled steps", "tagger"])
+def test_predicted_labels_are_called_so(report, kind):
+    assert ("own predictions" in report(kind)[0]) == (kind != "tagger")
+
+
 def test_one_of_many_series_has_its_id_and_its_own_units(page, report):
     html, folder = report("many series")
     page.open(html)

@@ -77,7 +77,7 @@ def examine(
             ]
             own = {"gradient": gradient.summary(flow), "contrasts": contrasts}
             layers.append(_described(sublayer) | units.summary(sublayer, measured) | own)
-    thinned = [*traced.thinned, *(_ablate(trials) if ablate else [])]
+    thinned = [*traced.left_out(), *(_ablate(trials) if ablate else [])]
     examples, columns = views.plan(shown)
     thinned += views.thinning(shown, examples, columns, detail) + _gradient_thinning(shown)
     findings = findings_of(layers)

@@ -27,6 +27,15 @@ class TracedModel:
     stacks: list[TracedStack] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # how the model was run
     thinned: list[str] = field(default_factory=list)  # what was left out
+    sampled: dict[tuple[int, int], list[str]] = field(default_factory=dict)  # layers, by (run, of)
+
+    def left_out(self) -> list[str]:
+        samples = [
+            f"The statistics of {' and '.join(names)} are from {run:,} of the data's "
+            f"{available:,} sequences, spread evenly."
+            for (run, available), names in self.sampled.items()
+        ]
+        return samples + self.thinned
 
 
 def of_chain(
@@ -66,7 +75,7 @@ def of_task(
         state = (given.state,) if isinstance(given.state, np.ndarray) else given.state or ()
         annotations.tokens, annotations.signals = given.tokens, given.signals
         annotations.labels = given.step_labels or given.labels
-        if given.labels:
+        if given.predicted:
             found.notes.append("The labels are the model's own predictions.")
         names = list(named_layers(chain))
         if not alone:
@@ -119,10 +128,7 @@ def _add_chain(
     stop = min(time, MOST_UNIT_STEPS // units)
     rows = evenly_spread(batch, min(most or batch, MOST_UNIT_STEPS // max(1, units * stop)))
     if len(rows) < (available := max(batch, available)):
-        found.thinned.append(
-            f"The statistics of {' and '.join(names)} are from {len(rows):,} of the data's "
-            f"{available:,} sequences, spread evenly."
-        )
+        found.sampled.setdefault((len(rows), available), []).extend(names)
     if stop < time:
         found.thinned.append(
             f"Only the first {stop:,} of {time:,} steps were run, to keep the traces within memory."

@@ -9,7 +9,7 @@ const SUBLAYERS = DATA.stacks
   .flatMap((stack) => stack.limits.map((limits, place) => ({ stack, limits, place })))
   .map((sublayer, index) => ({ ...sublayer, ...DATA.layers[index] }));
 
-const chosen = { sublayer: null, example: null, unit: 0, condition: "", steps: [0, 1], rows: [0, 1] };
+const chosen = { sublayer: null, example: null, unit: 0, signal: 0, condition: "", steps: [0, 1], rows: [0, 1] };
 
 const FONT = "11px system-ui, sans-serif"; // of canvases and charts
 const MEANINGS = {

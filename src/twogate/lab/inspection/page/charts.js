@@ -26,7 +26,7 @@ function setPanels(id, panels) {
 // `marks` gets the functions from values to pixels. A `y` without a format has no ticks.
 function chart(width, height, x, y, marks) {
   const levels = y.format ? ticks(y.low, y.high, 6, y.least) : [];
-  const left = Math.max(62, ...levels.map((value) => 24 + textWidth(y.format(value))));
+  const left = Math.max(62, ...levels.map((value) => 27 + textWidth(y.format(value))));
   const right = width - Math.max(8, textWidth(x.format(x.high)) / 2), top = 8, bottom = height - 36;
   const scale = ({ low, high }, from, to) => (value) => from + clamp((value - low) / (high - low || 1), 0, 1) * (to - from);
   const toX = scale(x, left, right), toY = scale(y, bottom, top);
@@ -39,7 +39,7 @@ function chart(width, height, x, y, marks) {
   ]);
   const down = levels.flatMap((value) => [
     shape("line", { x1: left, x2: right, y1: toY(value), y2: toY(value), stroke: theme.line }),
-    text(y.format(value), { x: left - 6, y: toY(value) + 4, "text-anchor": "end" }),
+    text(y.format(value), { x: left - 9, y: toY(value) + 4, "text-anchor": "end" }),
   ]);
   const titles = [
     text(x.title, { x: inside(x.title, (left + right) / 2), y: height - 4 }),
@@ -210,13 +210,13 @@ function drawGradient() {
   const lastSeen = Math.max(0, ...keys.map((key) => flow[key].findLastIndex((share) => share > 10 ** FAINTEST)));
   const longest = Math.min(measured, lastSeen + 2);
   const curves = keys.map((key) => [...PATHS[key], flow[key].slice(0, longest)]);
-  const [least, most] = extent(curves.flatMap(([, , shares]) => shares.map(Math.log10)));
+  const [least, most] = extent(curves.flatMap(([, , , shares]) => shares.map(Math.log10)));
   const x = { ...linear(0, longest - 1, "steps back", whole), least: 1 };
   const y = powers(clamp(Math.floor(least), FAINTEST, -1), Math.max(0, Math.ceil(most - 0.01)), "share of the gradient");
   const counts = flow.sequences.slice(0, longest), typical = counts.filter((count) => 2 * count >= counts[0]).length;
   const show = (back, event) => {
     const area = byKey("gradient-chart").querySelector("rect"), box = area.getBoundingClientRect(), rule = area.nextSibling;
-    const values = curves.map(([name, , shares]) => `${name}: ${number(shares[back])}`), offset = (box.width * back) / (longest - 1 || 1);
+    const values = curves.map(([name, , , shares]) => `${name}: ${number(shares[back])}`), offset = (box.width * back) / (longest - 1 || 1);
     rule.setAttribute("transform", `translate(${offset})`);
     rule.classList.add("current");
     const lines = [`${counted(back, "step")} back`, ...values, counted(counts[back], "sequence")];
@@ -229,10 +229,10 @@ function drawGradient() {
   const marks = (toX, toY) => {
     const area = { x: toX(0), y: toY(y.high), width: toX(x.high) - toX(0), height: toY(y.low) - toY(y.high) };
     return [
-      ...curves.flatMap(([, colour, shares]) => {
+      ...curves.flatMap(([, colour, weight, shares]) => {
         const points = shares.map((share, back) => [toX(back), toY(Math.log10(share))]);
         return [points.slice(0, typical), points.slice(typical - 1)].map((part, few) => shape("polyline", {
-          points: part.join(" "), stroke: theme[colour], fill: "none", "stroke-width": 2, "stroke-dasharray": few ? "3 4" : "none",
+          points: part.join(" "), stroke: theme[colour], fill: "none", "stroke-width": 2 * weight, "stroke-dasharray": few ? "3 4" : "none",
         }));
       }),
       shape("rect", { ...area, fill: "transparent", pointermove: point, click: point }),

@@ -95,7 +95,7 @@ function gestures(track) {
       stop();
       if (rows) chosen.rows = [chosen.rows[0] + top, chosen.rows[0] + bottom + 1];
       if (steps || rows) return zoomTo(...(steps ? [first, last + 1] : chosen.steps));
-      if (track.hasUnits) pickUnit(track.rows()[now.place]);
+      track.pick?.(track.rows()[now.place]);
       readAt(successor(track), now.column, now.place, event);
     },
     pointercancel() {
@@ -125,7 +125,7 @@ function keys(track) {
   };
   const keydown = (event) => {
     const [first, end] = chosen.steps, page = Math.ceil((end - first) / 10), anchor = (column() + 0.5 - first) / (end - first);
-    const pick = () => track.hasUnits && pickUnit(rows()[place()]), zoomIn = () => zoomBy(0.5, anchor);
+    const pick = () => track.pick?.(rows()[place()]), zoomIn = () => zoomBy(0.5, anchor);
     const actions = { Enter: pick, " ": pick, "+": zoomIn, "=": zoomIn, "-": () => zoomBy(2, anchor), 0: zoomAll };
     const moves = {
       ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1],

@@ -13,6 +13,7 @@ function pickSublayer(sublayer, condition = chosen.condition) {
   chosen.rows = [0, sublayer.units];
   chosen.unit = sublayer.half_life ? range(sublayer.units).reduce((a, b) => (!statusOf(b) && (statusOf(a) || lifeOf(b) > lifeOf(a)) ? b : a)) : 0;
   if (before?.stack !== sublayer.stack) {
+    chosen.signal = 0;
     const preview = ({ tokens }) => (tokens ? ` · ${isSpelling(tokens) ? tokens.slice(0, 30).join("") : tokens.slice(0, 8).join(" ")}` : "");
     setOptions("example", examples.map((own, index) => [index, exampleName(own) + preview(own)]));
     setExample(examples.find((own) => own.row === row) ?? examples[0]);
@@ -49,6 +50,11 @@ function setUnit(unit) {
 function pickUnit(unit) {
   setUnit(unit);
   drawAll();
+}
+
+function pickSignal(signal) {
+  chosen.signal = signal;
+  buildTracks();
 }
 
 function drawAll() {
@@ -105,14 +111,14 @@ const apply = (id) => CHANGES[id].forEach((step) => step());
 function remember() {
   const values = Object.keys(CHANGES).map((id) => [id, byId(id).value]);
   try {
-    history.replaceState({ values, steps: chosen.steps, rows: chosen.rows, theme: chosenTheme.colorScheme }, "");
+    history.replaceState({ values, steps: chosen.steps, rows: chosen.rows, signal: chosen.signal, theme: chosenTheme.colorScheme }, "");
   } catch {
     // a notebook's frame has no history
   }
 }
 
 // The file may have been written anew since, so a choice that it lacks is passed over.
-function recall({ values, steps, rows, theme }) {
+function recall({ values, steps, rows, signal, theme }) {
   for (const [id, value] of values) {
     const control = byId(id);
     if (control.options && ![...control.options].some((option) => option.value === value)) continue;
@@ -121,6 +127,7 @@ function recall({ values, steps, rows, theme }) {
   }
   chosen.steps = within(...steps, FEWEST_COLUMNS, timesOf(chosen.example).length);
   chosen.rows = within(...rows, 1, chosen.sublayer.units);
+  chosen.signal = signal < chosen.sublayer.stack.signals.length ? signal : 0;
   chosenTheme.colorScheme = theme;
 }
 

@@ -2,7 +2,7 @@
 //
 // A track has a `name`, a `height`, and `draw(context, frame)`. It may have a `title`, a `side`,
 // `ends()` for the labels of its own axis, `rows()` with their `names`, `fit(pitch)` for another
-// height, and `read(column, row)` for its tip.
+// height, `read(column, row)` for its tip, and `pick(row)`.
 
 const LEAST_GUTTER = 44, NAMED_GUTTER = 92;
 let gutter = LEAST_GUTTER; // pixels left of every track, for its axis
@@ -22,7 +22,7 @@ function mounted(track) {
   track.canvas = element("canvas");
   track.cursor = element("div", { class: "cursor", hidden: "" });
   track.brush = element("div", { class: "brush", hidden: "" });
-  const names = track.names && element("div", { class: "names" }, track.names.map((name) => element("div", { title: name }, name)));
+  const names = track.names && element("div", { class: "names" }, track.names.map((name, row) => element("div", { title: name, class: row === chosen.signal ? "picked" : "" }, name)));
   const plot = element("div", { class: "plot", ...gestures(track), ...(track.title ? keys(track) : {}) }, track.canvas, track.cursor, track.brush, names);
   const side = element("div", { class: "side" }, track.title && element("h3", {}, track.title), track.side ?? []);
   return element("div", { class: names ? "track named" : "track", "data-track": track.name }, side, plot);
@@ -95,10 +95,10 @@ function paint(context, frame, codes, width, rows, { colours }) {
   context.drawImage(buffer, gutter, 0, frame.width - gutter, frame.height);
 }
 
-function line(context, frame, valueAt, [low, high], colour) {
+function line(context, frame, valueAt, [low, high], colour, weight = 1) {
   const y = (value) => frame.height - 4 - clamp((value - low) / (high - low || 1), 0, 1) * (frame.height - 8);
   Object.assign(context, { strokeStyle: colour, fillStyle: colour, lineJoin: "round" });
-  context.lineWidth = frame.pitch < 1 ? 0.7 : 1.5;
+  context.lineWidth = weight * (frame.pitch < 1 ? 1.1 : 1.5);
   const path = new Path2D();
   let drawing = false;
   for (let column = frame.first; column < frame.end; column++) {
@@ -117,26 +117,25 @@ function backdrop(context, frame, low, high) {
   label(context, low, gutter - 5, frame.height - 6);
 }
 
-// Under each step's number stands its own date or time, if the data has one.
+// Under each step's number stands its own date or time, if the data has one and there is room.
 function axisTrack() {
   const { example } = chosen, times = timesOf(example), dates = example.dates ?? [];
   const draw = (context, frame) => {
     const room = 20 + Math.max(50, ...[dates[frame.first], dates[frame.end - 1]].map((date) => textWidth(date ?? "")));
-    const steps = ticks(times[frame.first], times[frame.end - 1], Math.max(2, (frame.width - gutter) / room), 1);
-    let column = frame.first, taken = -Infinity;
+    const steps = ticks(times[frame.first], times[frame.end - 1], Math.max(4, (frame.width - gutter) / room), 1);
+    const taken = [-Infinity, -Infinity]; // how far each line of labels is filled
+    let column = frame.first;
     for (const step of steps.length ? steps : [times[frame.first]]) {
       while (column + 1 < frame.end && times[column + 1] <= step) column++;
       const texts = [whole(example.stride > 1 && !dates.length ? step : times[column])];
       if (dates.length) texts.push(shortened(dates[column], frame.width));
-      const half = Math.max(...texts.map((text) => textWidth(text))) / 2;
-      if (clamp(frame.x(column), half, frame.width - half) - half < taken + 8) continue;
-      taken = clamp(frame.x(column), half, frame.width - half) + half;
-      context.fillStyle = theme.grey;
-      context.fillRect(frame.x(column) - 0.5, 0, 1, 4);
-      texts.forEach((text, row) => {
-        const own = textWidth(text) / 2;
-        label(context, text, clamp(frame.x(column), own, frame.width - own), 12 + 14 * row, "center", row ? theme.ink : theme.soft);
-      });
+      for (const [row, text] of texts.entries()) {
+        const half = textWidth(text) / 2, centre = clamp(frame.x(column), half, frame.width - half);
+        if (centre - half < taken[row] + 8) break;
+        taken[row] = centre + half;
+        label(context, text, centre, 12 + 14 * row, "center", row ? theme.ink : theme.soft);
+        context.fillRect(frame.x(column) - 0.5, 0, 1, 4);
+      }
     }
   };
   return { name: "axis", height: dates.length ? 34 : 20, draw };

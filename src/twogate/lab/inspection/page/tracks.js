@@ -1,8 +1,9 @@
 // The tracks: the input, a heat map for each gate, one unit, and the gradient.
 
-const MOST_LINES = 4; // signals drawn as lines; more make a heat map, under the first if it has a name
+const MOST_LINES = 4; // signals drawn as lines; more make a heat map, with a line for the picked one if they have names
 const LINE_HEIGHT = 13, LONGEST_WORD = 90; // pixels
-const PATHS = { total: ["all paths", "calm"], direct: ["direct path", "accent"] };
+// Each curve's name, colour and weight. The first is wider, so that it shows where they coincide.
+const PATHS = { total: ["all paths", "calm", 2], direct: ["direct path", "accent", 0.8] };
 const FAINTEST = -12; // the lowest power of ten on a gradient's axis
 let unitOrder = [];
 
@@ -20,7 +21,7 @@ function inputTracks() {
       return { name, index, at, span: extent(range(count).map(at)) };
     });
     const many = names.length > MOST_LINES, named = names[0] !== "input 0";
-    found.push(...signals.slice(0, many ? Number(named) : MOST_LINES).map(signalTrack));
+    found.push(...signals.filter(({ index }) => !many || (named && index === chosen.signal)).map(signalTrack));
     if (many) found.push(signalMap(signals, count, named));
   }
   return chosen.condition in example.conditions ? [...found, conditionTrack()] : found;
@@ -78,10 +79,11 @@ function signalMap(signals, count, named) {
   return {
     name: "signals",
     title: `Input, ${signals.length} features`,
-    side: [element("p", {}, "A row each, on its own scale."), rampLegend(theme.levels, "low", "high")],
+    side: [element("p", {}, `A row each, on its own scale.${named ? " Choose one for the line above." : ""}`), rampLegend(theme.levels, "low", "high")],
     height: named ? LINE_HEIGHT * rows.length : 72,
     rows: () => rows,
     names: named ? signals.map(({ name }) => name) : null,
+    pick: named ? pickSignal : null,
     draw(context, frame) {
       paint(context, frame, codes, rows.length, rows, theme.levels);
       if (!named) rowNumbers(context, frame, rows);
@@ -115,6 +117,7 @@ function heatTrack(plane) {
     height: Object.keys(sublayer.gates).length === 1 ? 192 : clamp(3 * width, 72, 128),
     rows,
     hasUnits: own,
+    pick: own ? pickUnit : null,
     draw,
     read,
   };
@@ -140,8 +143,8 @@ function unitTrack(planes) {
 function gradientTrack() {
   const own = chosen.example.sublayers[chosen.sublayer.place];
   const curves = Object.keys(PATHS).filter((key) => own[key]).map((key) => [...PATHS[key], unpacked(own, key, Float32Array)]);
-  if (!curves.some(([, , logs]) => logs.some(Number.isFinite))) return null;
-  const [least, most] = extent(curves.flatMap(([, , logs]) => extent(logs)));
+  if (!curves.some(([, , , logs]) => logs.some(Number.isFinite))) return null;
+  const [least, most] = extent(curves.flatMap(([, , , logs]) => extent(logs)));
   const span = [clamp(Math.floor(least), FAINTEST, -1), Math.max(0, Math.ceil(most - 0.01))];
   return {
     name: "gradient",
@@ -149,7 +152,7 @@ function gradientTrack() {
     side: curves.map(([name, colour]) => lineLegend(theme[colour], name)),
     height: 48,
     ends: () => span.map((power) => number(10 ** power)),
-    draw: (context, frame) => curves.forEach(([, colour, logs]) => line(context, frame, (column) => logs[column], span, theme[colour])),
-    read: (column) => curves.map(([name, , logs]) => `${name}: ${number(logs[column] < -299 ? 0 : 10 ** logs[column])}`),
+    draw: (context, frame) => curves.forEach(([, colour, weight, logs]) => line(context, frame, (column) => logs[column], span, theme[colour], weight)),
+    read: (column) => curves.map(([name, , , logs]) => `${name}: ${number(logs[column] < -299 ? 0 : 10 ** logs[column])}`),
   };
 }
