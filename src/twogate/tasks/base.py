@@ -49,11 +49,11 @@ class Examples:
     signals: list[str] | None = None  # the features' names, if they are the user's own columns
     labels: list[str] | None = None  # one for each sequence
     step_labels: list[list[str]] | None = None  # one for each real step
-    predicted: bool = False  # whether those labels are the model's own
     state: Array | tuple[Array, Array] | None = None  # of the chain's first layer, if not zeros
     available: int = 0  # the sequences that the data holds, of which these may be a sample
     place: Callable[[int], Place] | None = None  # of a sequence; asked only of those that are drawn
     unscaled: Array | None = None  # `x` in the user's units, if those differ
+    notes: Sequence[str] = ()  # what a reader of the report must know
 
 
 class TaskModel(ABC):

@@ -162,6 +162,15 @@ def test_predicted_labels_are_called_so(report, kind):
     assert ("own predictions" in report(kind)[0]) == (kind != "tagger")
 
 
+def test_gates_that_move_no_forecast_are_called_so(tmp_path):
+    line = pd.DataFrame({"y": np.arange(80) % 7 + np.arange(80) / 9})
+    linear = tg.train("forecast", line, target="y", window=14, horizon=1, **QUICK)
+    for model in (linear, tg.quantize(linear, "int8")):
+        assert "do not affect" in str(tg.inspect(model, line))
+    data, options = write_job("forecast", tmp_path)
+    assert "do not affect" not in str(tg.inspect(tg.train("forecast", data, **options), data))
+
+
 def test_one_of_many_series_has_its_id_and_its_own_units(page, report):
     html, folder = report("many series")
     page.open(html)

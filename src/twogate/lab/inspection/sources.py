@@ -75,8 +75,7 @@ def of_task(
         state = (given.state,) if isinstance(given.state, np.ndarray) else given.state or ()
         annotations.tokens, annotations.signals = given.tokens, given.signals
         annotations.labels = given.step_labels or given.labels
-        if given.predicted:
-            found.notes.append("The labels are the model's own predictions.")
+        found.notes += given.notes
         names = list(named_layers(chain))
         if not alone:
             names = [name if len(names) == 1 else f"{name} {own}" for own in names]

@@ -24,6 +24,7 @@ from twogate.tasks.base import ChainModel, Examples, Place, TaskModel
 from twogate.tasks.forecast.arrays import Data, as_table, is_table
 from twogate.tasks.forecast.backtest import rows_of
 from twogate.tasks.forecast.metrics import Evaluation
+from twogate.tasks.forecast.scaling import is_linear
 from twogate.tasks.forecast.settings import Settings
 
 
@@ -173,6 +174,13 @@ class Forecaster(TaskModel):
                 times = [f"{own.columns[0]} {time}" for time in times]
             return Place(name, () if rows is None else rows[steps], times)
 
+        notes = ["Inputs are shown in the data's units; the network reads each window rescaled."]
+        notes *= series.norm is not None
+        if is_linear(self.chain):
+            notes.append(
+                "These gates do not affect the point forecasts, which are linear in the window: "
+                "on validation, the recurrent layer did not help."
+            )
         examples = Examples(
             x.astype(self.chain.dtype),
             np.full(len(x), window),
@@ -180,6 +188,7 @@ class Forecaster(TaskModel):
             available=len(positions),
             place=place,
             unscaled=series.inputs[chosen[:, None] + np.arange(window)],
+            notes=notes,
         )
         return {"network": examples}
 

@@ -111,6 +111,16 @@ def take_apart(chain: Chain, targets: int) -> tuple[Scaling, Chain, Linear]:
     raise InputError("This forecaster's chain is not one that training made. Train a new model.")
 
 
+def is_linear(chain: Chain) -> bool:
+    """Whether the point forecast is the skip's alone."""
+    try:
+        _, branch, _ = take_apart(chain, 1)
+    except InputError:
+        return False
+    weight, *_ = branch.stages[-2].parameters()
+    return not np.asarray(weight).any()
+
+
 def has_floor(inputs: Array, encoding: FeatureEncoding) -> bool:
     """Whether all targets of a single series rest on zero. Many series have that in their units."""
     targets = inputs[:, : len(encoding.targets)]

@@ -232,7 +232,7 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
             shown = {"tokens": by_case([cases.spellings[place] for place in cases.steps.values])}
         if labels := self._predicted_labels(cases):
             shown |= {"step_labels": by_case(labels)} if self.per_step else {"labels": labels}
-            shown["predicted"] = True
+            shown["notes"] = ["The labels are the model's own predictions."]
         shown["place"] = lambda number: place(chosen[number])
         return {"network": Examples(x, lengths, **shown, available=len(filled))}
 
