@@ -1,3 +1,4 @@
+import gzip
 import random
 
 import pytest
@@ -73,3 +74,8 @@ def test_the_user_names_any_other_encoding(tmp_path, word, encoding):
 def test_a_wrong_option_is_named(option):
     with pytest.raises(InputError, match=f"--{min(option)} must be"):
         with_reading("t.csv", **option)
+
+
+def test_a_compressed_file_is_named_as_one():
+    with pytest.raises(FileError, match="is compressed"):
+        decode(gzip.compress(b"y\n1\n"), "new.csv.gz")

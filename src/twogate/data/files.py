@@ -15,8 +15,9 @@ from twogate.data.reading import Reading, reading_of, record
 from twogate.errors import FileError
 
 XLSX, OLD_EXCEL, PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"  # how such files begin
+_COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, bzip2, xz, zstd
 # With any further candidate, short files in Windows-1252 are mistaken for it.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 class TextFile(NamedTuple):
@@ -43,6 +44,8 @@ def decode(content: bytes, path: StrPath, expected: str = "a text file") -> Text
         ]
     )
     encoding = codecs.lookup(found or "utf-8").name
+    if content.startswith(_COMPRESSED):
+        raise FileError(f"{path} is compressed. Expected {expected}, so unpack it first.")
     refusal = f"{path} is not text in {encoding}. Expected {expected}; {option} names its encoding."
     try:
         text = content.decode(encoding).removeprefix("\ufeff")

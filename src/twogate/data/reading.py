@@ -107,7 +107,9 @@ def recording() -> Iterator[Facts]:
     for name, facts in files.items():
         path = facts.pop("file", name)
         if said := "; ".join(f"{option.replace('_', ' ')} {v}" for option, v in facts.items()):
-            LOGGER.info("%s", printable(f"Read {path}: {said}."))
+            LOGGER.info(
+                "%s", printable(f"Read {path}: {said}. Options of these names overrule it.")
+            )
     first.update(next(iter(files.values()), {}))
 
 

@@ -7,7 +7,7 @@ from twogate.data.series.history import read_history
 from twogate.data.series.time_grid import Sampling
 from twogate.data.tables import TableReader, read_table
 from twogate.data.tables.spacing import Spacing
-from twogate.data.tables.time_columns import find_time_columns
+from twogate.data.tables.time_columns import describes_time, find_time_columns
 from twogate.errors import InputError
 from twogate.tasks.settings import from_json, to_json
 
@@ -45,6 +45,7 @@ CALENDARS = {
     "Mon Wed Fri": DAYS[DAYS.day_of_week.isin([0, 2, 4])],
     "Mon Thu": DAYS[DAYS.day_of_week.isin([0, 3])],
     "two days": DAYS[::2],
+    "four days a month": DAYS[DAYS.day.isin([1, 8, 15, 22])],
     "15th or before": pd.DatetimeIndex(
         [pd.offsets.BDay().rollback(d.replace(day=15)) for d in MONTHS]
     ),
@@ -138,6 +139,11 @@ OLD, LONG = (pd.date_range(a, b, freq="MS") for a, b in [("1949", "1960"), ("195
         *((OLD, "%b-%y"), (LONG, "%b-%y"), (LONG, "%d/%m/%y"), (HOURS[:24], "%Y%m%d%H")),
         *((HOURS[:30], "%Y%m%d%H%M"), (HOURS[:30], "%Y%m%d%H%M%S"), (WEEKS, "%G%V")),
         *((MONTHS, "%Y%m"), (DAYS, "%Y%j")),
+        *((DAYS, form) for form in ("%y%m%d", "%d%m%Y", "%m%d%Y", "%y-%m-%d", "%d/%m/%y")),
+        *((MONTHS, form) for form in ("%m/%y", "%y-%m", "%y-%b", "%d/%m/%y")),
+        *((HOURS[:30], form) for form in ("%Y%m%dT%H%M", "%Y%m%d_%H%M%S", "%F %H", "%F %I %p")),
+        *((WEEKS, "%G-%V"), (DAYS[:25], "%y/%m/%d"), (OLD - pd.DateOffset(years=9), "%b-%y")),
+        *((pd.date_range("2001", periods=20, freq=end), "%d/%m/%y") for end in ("YS", "YE")),
     ],
 )
 def test_short_and_packed_dates(times, form):
@@ -170,6 +176,35 @@ def test_a_model_s_spacing_tells_weeks_from_months():
 def test_a_date_and_an_hour_are_the_time(name):
     timeline, _ = history({"day": HOURS[:50].strftime("%F"), name: HOURS[:50].hour})
     assert timeline.future_frame(1, []).iloc[0].tolist()[1:] == ["2024-01-03", 2]
+
+
+@pytest.mark.parametrize("form", ["%H%M", "%H:%M - 23:59", "%I %p"])
+def test_a_date_and_a_time_of_day_in_other_spellings(form):
+    times = HOURS[:50]
+    assert times_of({"day": times.strftime("%F"), "time": times.strftime(form)}) == times.tolist()
+
+
+def test_a_short_name_is_part_of_the_time_only_where_it_is_needed():
+    times = pd.date_range("2024", periods=99, freq="15min")
+    parts = {"date": times.strftime("%F"), "hr": times.hour, "min": times.minute}
+    assert times_of(parts) == times.tolist()
+    days = DAYS[:40]
+    timeline, reader = history({"year": days.year, "month": days.month, "day": days.day, "hr": 9})
+    assert timeline.columns == ("year", "month", "day")
+    assert not describes_time(reader, "hr")
+    with pytest.raises(InputError, match="if it is the hour, --time date,Stunde"):
+        history({"date": HOURS[:50].strftime("%F"), "Stunde": HOURS[:50].hour})
+
+
+def test_fiscal_years_and_a_pattern_s_two_digit_years():
+    years = times_of({"year": [f"{year}/{year % 100 + 1:02}" for year in range(2000, 2012)]})
+    assert [(time.year, time.month) for time in years] == [(y, 1) for y in range(2000, 2012)]
+    assert times_of(OLD.strftime("%m|%y"), date_format="%m|%y") == OLD.tolist()
+
+
+def test_sparse_months_and_step_numbers_keep_their_step():
+    kept = np.cumsum([1, 2, 2, 3, 2, 1, 2, 5, 2])
+    assert len(history(MONTHS[kept])[0]) == len(history({"t": kept})[0]) == 20
 
 
 AUTUMN = pd.date_range("2024-11-02", periods=60, freq="h", tz="America/New_York")

@@ -35,6 +35,7 @@ def cells(table):
         '"id","x","y"\n"1","a",1.5,7\n"2","b",2.5,8\n"4","a",3.5,9\n',
         '"id" "x" "y"\n"1" "a" 1.5 7\n"2" "b" 2.5 8\n"3" "a" 3.5 9\n',
         "id\tx\ty\n1\ta\t1.5\t7\n2\tb\t2.5\t8\n3\ta\t3.5\t9\n",
+        "# by us, y\nid,x,y\na,1.5,7\nb,2.5,8\na,3.5,9\n",
         "\r\n".join(map(json.dumps, RECORDS)) + "\n\n",
         json.dumps(RECORDS, indent=2),
     ],
@@ -91,6 +92,7 @@ def test_options_overrule_each_guess_and_the_choices_are_recorded(read):
         "d1,900,\nd2,950,\nd3,1,185,\n",
         "d1,1,005,\nd2,1,185,\n",
         "d1,900\nd2,1,005\n",
+        "d1,900\nd2,1,250\n",
         "d1,12,\nd2,13,\nd3,12,5,\n",
         "1,1,185,a\n2,1,190,b\n",
     ],
@@ -112,6 +114,14 @@ def test_a_series_along_each_row_is_turned(read, times):
     assert cells(read(text, ["chad"]))[1] == [str(times[1]), "1", "11"]
     for long in (read(text, ["y", "Land"]), read_table(frame, expect=["y"])):
         assert (long.columns[::2], cells(long)[9]) == (["Land", "y"], ["Chad", str(times[1]), "11"])
+
+
+def test_months_and_adorned_years_along_a_row_are_turned(read):
+    months = pd.date_range("2024", periods=12, freq="MS").strftime("%b")
+    table = read(pd.DataFrame([range(12)], pd.Index([1990], name="Year"), months).to_csv())
+    assert (table.columns, cells(table)[2]) == (["Year", "month", "y"], ["1990", "Mar", "2"])
+    table = read(pd.DataFrame([range(8)], columns=[f"X{1990 + n}" for n in range(8)]).to_csv())
+    assert cells(table)[2][1:] == ["1992", "2"]
 
 
 def test_the_ucr_archive_s_rows_are_sequences(tmp_path):

@@ -67,6 +67,7 @@ def arrange(
                 f"{flag('spacing')}, {flag('absent')} and {flag('resample')} need a column of "
                 f"times. Name it with {flag('time')}."
             )
+        record(table.name, time="none, so the top row is the oldest")
         rows = np.argsort(series, kind="stable")[(series < 0).sum() :]
         timeline = Timeline((), rows, rows + 1.0, series[rows], Spacing("number"), ids)
         return replace(timeline, times=timeline.age + 1.0)
@@ -167,6 +168,8 @@ def _repeated(
             "this looks like the hour when the clocks go back, so write the times with their "
             f"offsets or in UTC, or train with {flag('resample')} mean"
         )
+    elif present.dated and np.ptp(present.times.astype("M8[Y]")).astype(int) == 99:
+        remedy = f"write the years with four digits, or {remedy}"
     elif len(repeats) > 0.2 * len(present):  # too many for slips
         own = present.ids.columns if present.ids else ()
         more = find_id_columns(
@@ -177,6 +180,9 @@ def _repeated(
             remedy = (
                 f"{_both(more)} tells the repeats apart, so add {option} to forecast each series"
             )
+            if present.dated and set(table.cells[more[0]].astype(str)) >= {*map(str, range(9, 13))}:
+                time = shlex.quote(",".join([*present.columns, more[0]]))
+                remedy += f"; or, if it is the hour, {flag('time')} {time}"
         elif training:
             remedy += f" or, if they are of different series, name their column with {option}"
         else:
@@ -197,12 +203,13 @@ def _whole_steps(table: Table, present: Timeline, exact: NDArray[np.float64]) ->
     steps, spacing = np.rint(exact), present.spacing
     off_grid = np.abs(exact - steps) > JITTER
     resample = f"train with {flag('resample')} mean (or sum or last) and a {flag('spacing')}"
+    packed = f" If the numbers are dates, name their {flag('date_format')}." * (not present.dated)
     if (steps < 1).any() or off_grid.sum() > 0.1 * (present.age > 0).sum():
         first = int(np.argmax((steps < 1) | off_grid))
         raise InputError(
             f"{_pair(table, present, first)}: expected a row every {spacing}, but "
             f"{present.label(first + 1)} follows {present.where(first)}. For uneven times, "
-            f"{resample}."
+            f"{resample}.{packed}"
         )
     longest, most = present.lengths.max(), _MOST_INSERTED[spacing.absent]
     if len(steps) and (steps.max() > (longest + 1) * most / 5 or steps.mean() > most + 1):
@@ -211,7 +218,7 @@ def _whole_steps(table: Table, present: Timeline, exact: NDArray[np.float64]) ->
             f"{_pair(table, present, first)}: the time jumps from {present.label(first)} to "
             f"{present.where(first + 1)}, and at a row every {spacing} too much of the series is "
             f"absent. Correct the date, or keep one unbroken stretch; or {resample}, or with "
-            f"{flag('absent')} zero if a step without a row is 0."
+            f"{flag('absent')} zero if a step without a row is 0.{packed}"
         )
     if (moved := np.abs(exact - steps) > 1e-3).any():
         table.note(

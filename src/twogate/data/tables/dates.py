@@ -25,18 +25,22 @@ DAY_FORMATS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%Y %m", "%m %Y", "%Y %b %d"),
     *("%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y", "%b %Y", "%b %y", "%Y %b", "%Y w%V %u"),
 )
-# Dates packed into a number, with the digits after the year; and Unix time's ticks in a second.
-PACKED = {"yyyymmdd": 4, "yyyymm": 2, "yyyyww": 2, "yyyyddd": 3, "yyyyq": 1}
-PACKED |= {"yyyymmddhh": 6, "yyyymmddhhmm": 8, "yyyymmddhhmmss": 10}
+# These fit much that is no date, so `likely_formats` takes one only if the rows count like it.
+SHORT_FORMATS = ("%y %m %d", "%m %y", "%y %m", "%y %b", "%Y %V", "%Y %y")
+# Dates packed into a number; and Unix time's ticks in a second.
+PACKED = ("yyyymmdd", "yyyymm", "yyyyww", "yyyyddd", "yyyyq")
+PACKED_TIMES = ("yyyymmddhh", "yyyymmddhhmm", "yyyymmddhhmmss")
+PACKED_RARELY = ("yymmdd", "yymmddhh", "ddmmyyyy", "mmddyyyy")
 _TICKS = {"unix s": 1, "unix ms": 1e3, "unix us": 1e6, "unix ns": 1e9}
 SPREADSHEET_DAYS = "spreadsheet days"
-NUMERIC_FORMATS = (*PACKED, SPREADSHEET_DAYS, *_TICKS)
+NUMERIC_FORMATS = (*PACKED, *PACKED_TIMES, SPREADSHEET_DAYS, *_TICKS, *PACKED_RARELY)
+FORMATS = (*DAY_FORMATS, *SHORT_FORMATS, *NUMERIC_FORMATS)
 
 _FIELDS = {"Y": r"(?!0)\d{4}", "y": r"\d\d", "b": "|".join(MONTHS), "u": r"\d"}
 _FIELDS |= dict.fromkeys("mdV", r"\d\d?")
 _DAY_PATTERNS = {
     form: re.compile(re.sub("%(.)", lambda m: f"(?P<{m[1]}>{_FIELDS[m[1]]})", form))
-    for form in DAY_FORMATS
+    for form in DAY_FORMATS + SHORT_FORMATS
 }
 _RESPELLINGS = [
     (re.compile(pattern), replacement)
@@ -64,6 +68,15 @@ CLOCK = re.compile(
     r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
     rf" ?(?P<zone>{'|'.join(_ZONES)}|(?:utc[+-]\d|gmt[+-]\d|[+-]\d(?=\d))\d?(?::?\d\d)?)?"
 )
+# Times of day without colons or minutes, and ranges of them, which stand for their start.
+_CLOCK_RESPELLINGS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(^|(?<=\d{8}))[t_ ]?(\d\d)(\d\d)(\d\d)?(?=z?$|[+-]\d{4}$)", r" \2:\3:\4"),
+        (r"(^|^\d{4}-\d\d-\d\d[t ]| (?=\d+ ?[ap]m))(\d\d?)(?= ?[ap]m|$)", r"\1\2:00"),
+        (r"(\d:\d\d) - \d\d?:\d\d$|^(\d+:\d\d)-\d\d?:\d\d$", r"\1\2"),
+    )
+]
 _DAY_AND_CLOCK = re.compile(
     rf"(?s)(?P<day>.*?)(?:(?:t|,? ){CLOCK.pattern}(?P<place>[a-z/_]{{3,40}})??)?"
 )
@@ -87,16 +100,18 @@ def parse_timestamps(
 
     Two-digit years count from the `oldest` year, or else from one in `century`.
     """
-    if formats[0] not in DAY_FORMATS:
-        return _by_strptime(cells, formats[0])
+    if formats[0] not in _DAY_PATTERNS:
+        return _by_strptime(cells, formats[0], century)
     days: dict[str, int] = {}  # each is parsed once
     codes, seconds, offsets = [], [], []
-    for match in filter(None, map(_DAY_AND_CLOCK.fullmatch, cells)):  # every cell matches
+    for match in filter(
+        None, map(_DAY_AND_CLOCK.fullmatch, with_colons(cells))
+    ):  # every cell matches
         codes.append(days.setdefault(match["day"], len(days)))
         seconds.append(_seconds(match) if match["hour"] else 0)
         offsets.append(np.inf if match["place"] else _offset(match["zone"]))
     spelled = list(map(_respelled, days))
-    starts = {form: oldest or _oldest_year(spelled, form, century) for form in formats}
+    starts = {form: oldest or _oldest_year(_years(spelled, form), century) for form in formats}
     parsed = {form: [_day(text, form, starts[form]) for text in spelled] for form in formats}
     fewest = min(dates.count(None) for dates in parsed.values())
     readings, clock = {}, duration(np.array(seconds))
@@ -110,30 +125,51 @@ def parse_timestamps(
     return Timestamps(readings, np.array(offsets), starts[next(iter(readings))])
 
 
-def _by_strptime(cells: Sequence[str], form: str) -> Timestamps:
+def _by_strptime(cells: Sequence[str], form: str, century: int | None) -> Timestamps:
     times, offsets = np.full(len(cells), NO_TIME), np.full(len(cells), np.nan)
     for row, cell in enumerate(cells):
         with suppress(ValueError, re.error):
             time = datetime.strptime(cell.upper(), form)
             times[row], offset = time.replace(tzinfo=None), time.utcoffset()
             offsets[row] = np.nan if offset is None else offset.total_seconds()
-    return Timestamps({form: times}, offsets, None)
+    months, oldest = times.astype("M8[M]"), None
+    if "%y" in form and (years := months[~np.isnat(months)].astype(np.int64) // 12 + 1970).size:
+        oldest = _oldest_year((years % 100).tolist(), century)
+        moved = months.copy()
+        moved[~np.isnat(months)] += 12 * (oldest + (years - oldest) % 100 - years)
+        times = moved + (times - months)
+    return Timestamps({form: times}, offsets, oldest)
 
 
-def _oldest_year(days: Sequence[str], form: str, century: int | None) -> int | None:
-    """Two-digit years form one stretch, which ends no more than ten years from now."""
-    matches = filter(None, map(_DAY_PATTERNS[form].fullmatch, days)) if "%y" in form else ()
-    if not (years := [int(match["y"]) for match in matches]):
+def _years(days: Sequence[str], form: str) -> list[int]:
+    short = "%y" in form and "%Y" not in form
+    return [int(m["y"]) for m in map(_DAY_PATTERNS[form].fullmatch, days if short else ()) if m]
+
+
+def _oldest_year(years: Sequence[int], century: int | None) -> int | None:
+    """Two-digit years form one stretch, which has begun and ends within ten years from now."""
+    if not years:
         return None
     distinct = sorted({*years})
     gaps = {year: (year - distinct[n - 1] - 1) % 100 for n, year in enumerate(distinct)}
     first = max(gaps, key=lambda year: (gaps[year], year == years[0]))
-    ends_late = 2000 + first + 99 - gaps[first] > date.today().year + 10
-    return first + (century or (1900 if ends_late else 2000))
+    late = 2000 + first + max(99 - gaps[first] - 10, -1) > date.today().year
+    return first + (century or (1900 if late else 2000))
+
+
+def with_colons(cells: Sequence[str], alone: bool = False) -> Sequence[str]:
+    """Respell times of day such as 0930 and 9 am, after a day or `alone`, if the first needs it."""
+    first = next(filter(None, cells), "")
+    for pattern, replacement in _CLOCK_RESPELLINGS if alone or not first.isdecimal() else ():
+        if pattern.search(first):
+            return [pattern.sub(replacement, cell).strip(" :") for cell in cells]
+    return cells
 
 
 def _days_of(cells: Sequence[str]) -> list[str]:
-    return [match["day"] for match in filter(None, map(_DAY_AND_CLOCK.fullmatch, cells))]
+    return [
+        match["day"] for match in filter(None, map(_DAY_AND_CLOCK.fullmatch, with_colons(cells)))
+    ]
 
 
 def are_days(cells: Sequence[str]) -> NDArray[np.bool_]:
@@ -141,19 +177,37 @@ def are_days(cells: Sequence[str]) -> NDArray[np.bool_]:
     return ~np.isnat(next(iter(parse_timestamps(_days_of(cells)).readings.values())))
 
 
-def lack_years(cells: Sequence[str]) -> bool:
-    """Whether they are days and months. In "Jan 02", a year would change less than the month."""
-    days = dict.fromkeys(filter(None, _days_of(cells[:5000])))
-    if not days or not all(_NO_YEAR.fullmatch(_respelled(day)) for day in days):
-        return False
-    parts = np.array([_respelled(day).split() for day in days])
+def likely_formats(cells: Sequence[str], monthly: bool = False) -> tuple[str, ...]:
+    """The formats to try; none for days without a year. A year changes less often than the rest."""
+    days = [_respelled(day) for day in dict.fromkeys(filter(None, _days_of(cells[:5000])))]
+    if not days:
+        return DAY_FORMATS
+    for form in SHORT_FORMATS if len(days) > 1 else ():
+        if not all(_day(day, form) for day in days):
+            continue
+        parts = np.array([day.split() for day in days])
+        changes = dict(zip(form[1::3], (parts[1:] != parts[:-1]).mean(axis=0), strict=True))
+        if form == "%Y %y":  # a fiscal year, such as 2019/20
+            fits = all((int(start) + 1) % 100 == int(end) for start, end in parts)
+        elif form == "%Y %V":
+            fits = sum(int(week) > 12 for _, week in parts) > 1
+        elif form == "%y %m %d":  # unless it is one day of each year, such as 31/12/19
+            yearly = not changes["y"] + changes["m"] and not 1 < int(parts[0, 0]) < 28
+            fits = changes["d"] == 1 and max(changes["y"], changes["m"]) < 0.3 and not yearly
+        else:
+            fits = (monthly or changes["y"] > 0) and changes.pop("y") < 0.3 < min(changes.values())
+        if fits:
+            return (form,)
+    if monthly or not all(map(_NO_YEAR.fullmatch, days)):
+        return DAY_FORMATS
+    parts = np.array([day.split() for day in days])
     first, second = (parts[1:] != parts[:-1]).sum(axis=0)
-    return bool(parts[0, 0].isdecimal() or second > first)
+    return () if parts[0, 0].isdecimal() or second > first else DAY_FORMATS
 
 
 def format_name(form: str) -> str:
     """As the user sees and gives it: dd-mm-yyyy."""
-    if form not in (*DAY_FORMATS, *NUMERIC_FORMATS):
+    if form not in FORMATS:
         return form
     return re.sub("%(.)", lambda m: _FIELD_NAMES[m[1]], form.replace("w%V %u", "%V")).replace(
         " ", "-"
@@ -162,25 +216,34 @@ def format_name(form: str) -> str:
 
 def parse_times_of_day(cells: Sequence[str]) -> NDArray[np.timedelta64]:
     """The time since midnight, or NaT."""
-    return duration(np.array([_seconds(m) if m else np.nan for m in map(CLOCK.fullmatch, cells)]))
+    clocks = map(CLOCK.fullmatch, with_colons(cells, alone=True))
+    return duration(np.array([_seconds(clock) if clock else np.nan for clock in clocks]))
 
 
-def parse_numeric_dates(values: NDArray[np.float64], form: str) -> Times:
+def parse_numeric_dates(
+    values: NDArray[np.float64], form: str, century: int | None = None
+) -> Times:
     """Read numbers in one of `NUMERIC_FORMATS`. Those outside its range are NaT."""
-    if form in PACKED:
-        year, rest = np.divmod(values, 10 ** PACKED[form])
-        year[(year < 1800) | (year > 2200) | (rest % 1 != 0)] = np.nan
-        if form == "yyyyww":
-            return iso_weeks(year, rest)
-        if form == "yyyyddd":
-            days = calendar_days(year, rest * 0 + 1, rest * 0 + 1) + duration((rest - 1) * 86400)
+    if "yy" in form:
+        rest, field = np.where(values % 1 == 0, values, np.nan), {}
+        for name in re.findall("y+|d+|..?", form.replace("hhmm", "hhnn"))[::-1]:
+            rest, field[name] = np.divmod(rest, 10 ** len(name))
+        if "yy" in field:
+            oldest = _oldest_year(field["yy"][rest == 0].astype(int).tolist(), century) or 0
+            field["yyyy"] = oldest + (field["yy"] - oldest) % 100
+        year, ones = field["yyyy"], np.ones(len(values))
+        year[(year < 1800) | (year > 2200) | (rest != 0)] = np.nan
+        if "ww" in field:
+            return iso_weeks(year, field["ww"])
+        if "ddd" in field:
+            days = calendar_days(year, ones, ones) + duration((field["ddd"] - 1) * 86400)
             return np.where(days.astype("M8[Y]").astype(np.int64) + 1970 == year, days, NO_TIME)
-        if PACKED[form] < 4:
-            return calendar_days(year, 3 * rest - 2 if form == "yyyyq" else rest, rest * 0 + 1)
-        rest *= 10 ** (10 - PACKED[form])
-        month, day, hour, minute, second = (rest // 100**n % 100 for n in range(4, -1, -1))
+        hour, minute, second = (field.get(name, 0 * ones) for name in ("hh", "nn", "ss"))
         hour[(hour > 24) | (minute > 59) | (second > 59)] = np.nan
-        return calendar_days(year, month, day) + duration(hour * 3600 + minute * 60 + second)
+        days = calendar_days(
+            year, field.get("mm", 3 * field.get("q", ones) - 2), field.get("dd", ones)
+        )
+        return days + duration(hour * 3600 + minute * 60 + second)
     if form == SPREADSHEET_DAYS:
         days = np.where((values > 10_000) & (values < 80_000), values, np.nan)
         return np.datetime64("1899-12-30", "us") + duration(np.round(days * 86400))
@@ -227,8 +290,8 @@ def _day(text: str, form: str, oldest: int | None = None) -> date | None:
     year = field.get("Y") or (start := oldest or 2000) + (field["y"] - start) % 100
     try:
         if "V" in field:
-            return date.fromisocalendar(year, field["V"], field["u"])
-        return date(year, field.get("b") or field["m"], field.get("d", 1))
+            return date.fromisocalendar(year, field["V"], field.get("u", 1))
+        return date(year, field.get("b") or field.get("m", 1), field.get("d", 1))
     except ValueError:
         return None
 

@@ -104,7 +104,8 @@ class Grid:
             cells = row[1]
             exact = sum(str(cell).strip() in wanted.spelled for cell in cells)
             blanks = sum(not is_filled(cell) for cell in cells[: _extent(cells)])
-            return wanted.count_in(cells), _words(cells) + blanks, exact
+            comment = str(cells[0]).startswith("# ")
+            return wanted.count_in(cells), not comment, _words(cells) + blanks, exact
 
         if wanted.count_in((best := max(top, key=merit))[1]):
             return best, True
@@ -167,13 +168,23 @@ def _check_widths(table: Table, header: list[str], body: list[Row]) -> None:
     least = min((len(cells) for _, cells in body), default=0)
     short = [cells for _, cells in body[:10_000] if len(cells) == least]
     ends_empty = least == width and 2 * sum(is_filled(cells[-1]) for cells in short) < len(short)
+    # Columns that the whole rows fill with hundreds, where "1,200" is one number.
+    hundreds = {
+        n
+        for n, column in enumerate(zip(*short[:TOP_ROWS], strict=True))
+        if all(re.fullmatch(r"\W?\d{3}(\.\d+)?", cell) for cell in column)
+    }
     for line, cells in body:
         if len(cells) <= min(least, width):
             continue
         surplus = len(cells) > width and (
             any(map(is_filled, cells[width:])) or (ends_empty and is_filled(cells[width - 1]))
         )
-        thousands = separator == "," and re.search(r"(^|[^\d.])[1-9]\d?,0\d\d\b", ",".join(cells))
+        thousands = separator == "," and any(
+            re.fullmatch(r"\W?[1-9]\d?,\d{3}(\.\d+)?", ",".join(cells[n : n + 2]))
+            and (n in hundreds or cells[n + 1].startswith("0"))
+            for n in range(len(cells) - 1)
+        )
         if surplus or (thousands and not any("," in cell for cell in cells)):
             expected = width if surplus else min(width, least)
             raise InputError(

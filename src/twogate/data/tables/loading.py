@@ -99,7 +99,7 @@ def _read_json(file: TextFile) -> Table:
         ) from error
     names = list(dict.fromkeys(name for cells in rows.values() for name in cells))
     check_density(file.name, len(rows), len(names), sum(map(len, rows.values())))
-    record(file.name, format="JSON" if whole else "JSON Lines")
+    record(file.name, separator="none, as it is JSON")
     cells = [[row.get(name) for name in names] for row in rows.values()]
     frame = pd.DataFrame(cells, list(rows), column_names(enumerate(names, 1)), dtype=object)
     return checked(Table(frame, file.name, Dialect(None if whole else "\n"), file.reading))

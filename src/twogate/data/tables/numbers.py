@@ -24,11 +24,12 @@ _EMPTY_WORDS = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
 _TRUTH_VALUES = {"true": "1", "false": "0"}
-_CURRENCY = re.compile("[$€£¥₹₩₽₺₪฿]")
+_CURRENCY = re.compile(r"(?:\b[a-z]{1,2}(?=\$))?[$€£¥₹₩₽₺₪฿]")
 # A currency's code before the number, and a unit after it.
 _AFFIXES = re.compile(r"([a-z]{3} )?[\d\s.,()+-]+?(%|(?!e[+-]?\d)(?:°|[^\W\d_])\S{0,9})?")
 _EXPONENTS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9", "bn": "e9"}
 _MAGNITUDE = re.compile(r"(?m)(?<=\d)(?:[kKMB]|bn)(?=\)?(?: ?[$€£¥])?$)")
+_KELVINS = re.compile(r"(?i)(?<![a-z])temp|kelvin")  # in a column's name
 _ADORNMENT = re.compile(r"[^0-9.,e+-]")
 _SHAPE = str.maketrans("23456789", "1" * 8)  # a grammar tells only 0 from the other digits
 _MARKED = re.compile(r"\d[.,]\d")
@@ -161,9 +162,9 @@ class NumberFormat:
         return "-" + cell[:-1] if cell.endswith("-") else cell
 
 
-def with_exponents(cells: list[str]) -> list[str]:
+def with_exponents(cells: list[str], column: str) -> list[str]:
     """Respell 57.32K as 57.32e3. These cells keep their case, since 5m is metres or minutes."""
-    if not _MAGNITUDE.search("\n".join(cells)):
+    if not _MAGNITUDE.search("\n".join(cells)) or _KELVINS.search(column):
         return cells
     return [_MAGNITUDE.sub(lambda match: _EXPONENTS[match[0]], cell) for cell in cells]
 

@@ -135,7 +135,8 @@ class TableReader:
         else:
             clock = form.read(self)
         self.time_format = form = clock.format
-        span = pd.Series(clock.times).agg(["min", "max"]).astype("str").tolist()
+        ends = pd.Series(clock.times).agg(["min", "max"])
+        span = [str(end).removesuffix(".0") for end in ends.astype("str")]
         shown = f"{quoted(form.columns)}, from {span[0]} to {span[1]}{' UTC' * bool(form.shown_in)}"
         record(self.table.name, time=shown, date_format=form.name)
         if form.oldest and form.oldest < 2000 and not form.century:
@@ -167,7 +168,10 @@ class TableReader:
     def holds_times_of_day(self, column: str) -> bool:
         # 12.30 is more often a measurement.
         doubtful = "" if fold(column) == "time" else r"(?!\d+\.\d+$)"
-        return _mostly(doubtful + dates.CLOCK.pattern, self.texts(column, _KIND_ROWS))
+        texts = self.texts(column, _KIND_ROWS)
+        named = fold(column) in ("time", "hhmm", "hhmmss") and _mostly(r"\d{4}|\d{6}", texts)
+        spelled = dates.with_colons(texts, True) if named or not _mostly(r"\d*", texts) else texts
+        return _mostly(doubtful + dates.CLOCK.pattern, spelled)
 
     def _time_format(self, columns: tuple[str, ...], spacing: Spacing | None) -> TimeFormat:
         first, *others = columns
@@ -189,17 +193,19 @@ class TableReader:
         if spacing and spacing.unit == "number":
             return TimeFormat(columns, "numbers", (), worded, spacing)
         in_days = re.search("date|time|month|day|week|ds", fold(first))
-        doubtful = () if in_days else (dates.SPREADSHEET_DAYS, "yyyyddd")
+        doubtful: tuple[str, ...] = () if in_days else (dates.SPREADSHEET_DAYS, "yyyyddd")
         doubtful += () if re.search("date|quarter|qtr|period", fold(first)) else ("yyyyq",)
+        digits = len(self.texts(first, 1)[0]) if re.search("date|yy", fold(first)) else 0
+        doubtful += tuple(form for form in dates.PACKED_RARELY if len(form) > digits + 1)
         formats = tuple(form for form in dates.NUMERIC_FORMATS if form not in doubtful)
-        return TimeFormat(columns, "numbers", formats, worded, spacing)
+        return TimeFormat(columns, "numbers", formats, worded, spacing, century=century)
 
     @cached_property
     def _given_formats(self) -> tuple[str, ...] | None:
         """The user's format of dates; none for plain numbers."""
         if (given := self.table.reading.date_format) is None or "%" in given:
             return None if given is None else (given,)
-        known = {dates.format_name(f): (f,) for f in (*dates.DAY_FORMATS, *dates.NUMERIC_FORMATS)}
+        known = {dates.format_name(f): (f,) for f in dates.FORMATS}
         name = re.sub(r"[\s/.,_-]+", "-", given.strip().lower()).replace("mmm", "mon")
         if name != "number" and name not in known:
             raise InputError(
@@ -217,7 +223,7 @@ class TableReader:
 
     def _spelled_out(self, column: str, cells: pd.Series) -> list[str]:
         written = as_text(cells).tolist()
-        texts = with_exponents(written)
+        texts = with_exponents(written, column)
         lowered = [text.lower() for text in texts[:_KIND_ROWS]]
         if texts is not written and NumberFormat.infer(lowered).reads_most(lowered):
             self.table.note(
@@ -241,7 +247,7 @@ class TableReader:
 
     def _likely_mark(self, column: str, row: int, form: NumberFormat, cells: list[str]) -> str:
         """Read 1.200 by the table's other columns, or as in training, or else with a point."""
-        english, option = bool(re.search("[$£]", cells[row])), flag("decimal")
+        english, option = form.currency in ("$", "£", "us$"), flag("decimal")
         if mark := "." if english and "," in cells[row] else self._table_mark:
             return mark
         if mark := self._usual_decimal:
@@ -259,8 +265,9 @@ class TableReader:
                 "{cell} in column {column} could have a decimal mark or a thousands mark. Name the "
                 f"decimal mark with {option} . or {option} ,",
             )
-        if form.currency:
-            self.table.note(f"Took the point in {cells[row]!r} as decimal; {option} , would not.")
+        if form.currency or form.prefix or form.suffix or "," in cells[row]:
+            value = form.parse(cells[row : row + 1])[0]
+            self.table.note(f"Took {cells[row]!r} as {value:g}; {option} , reads it the other way.")
         return "."
 
     @cached_property

@@ -42,7 +42,7 @@ class SchemaRow:
     def number(self, column: str, markers: bool = True) -> float:
         """The cell's value: NaN if it is missing, and infinite if it does not fit the schema."""
         missing = self.schema.missing if markers else NO_MARKERS
-        cell = with_exponents([self.cells[column]])[0].lower()
+        cell = with_exponents([self.cells[column]], column)[0].lower()
         value = self.schema.numbers[column].parse_next("" if cell in missing.words else cell)
         return math.nan if math.isfinite(value) and value in missing.values else value
 

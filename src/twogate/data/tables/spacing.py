@@ -81,7 +81,7 @@ class Spacing:
     def detect(cls, times: Times, joined: NDArray[np.bool_] | slice = _ALL) -> Spacing:
         """Find the step between sorted times, and its calendar. Only `joined` neighbours count."""
         if times.dtype.kind != "M":
-            return cls("number", _usual(np.diff(times)[joined]))
+            return cls("number", _unless_sparse(np.diff(times)[joined]))
         gaps, distinct = np.diff(times)[joined] / SECOND, np.unique(times)
         if not gaps.any():
             return cls("second")
@@ -90,9 +90,9 @@ class Spacing:
         in_weeks = (gaps == step).sum() > 0.9 * len(gaps) and step % WEEK == 0
         if step >= 28 * DAY and months.all() and not in_weeks:
             rule, weekmask = calendars.monthly_rule(distinct)
-            return cls("month", _usual(months), weekmask, rule=rule)
+            return cls("month", _unless_sparse(months), weekmask, rule=rule)
         days, counts = np.unique(calendars.day_numbers(distinct), return_counts=True)
-        if step > WEEK and 1 < len(days) < 4 and counts.min() > max(2, 0.7 * counts.max()):
+        if step > DAY and 1 < len(days) < 8 and counts.min() > max(2, 0.7 * counts.max()):
             return cls("month", days=tuple(days.tolist()))
         # Where most steps are absent, as days without sales are, the usual gap is several.
         unit, steps = float(np.gcd.reduce(np.rint(gaps * 1e6).astype(np.int64))) / 1e6, gaps / step
@@ -245,12 +245,21 @@ class Spacing:
         days = ", ".join(n[:3] for n, on in zip(_WEEKDAYS, self.weekmask, strict=True) if on == "1")
         if self.rule:
             day, roll, more = self.rule
-            way = "forward" if roll > 0 else "back"
-            start = "the month's end" if day == 31 else f"day {day}"
-            return (
-                f"{self}, on number {abs(more) + 1} of the days {days}, counting {way} from {start}"
-            )
+            kind = "workday" if self.weekmask == calendars.WORKDAYS else f"of {days}"
+            kind = days if self.weekmask.count("1") == 1 else kind
+            if 1 < day < 31:
+                return f"{self}, on day {day} or the {kind} {'after' if roll > 0 else 'before'}"
+            nth = ("first", "second", "third", "fourth", "fifth")[min(abs(more), 4)]
+            nth = nth if roll > 0 else f"{nth} last".removeprefix("first ")
+            return f"{self}, on the {nth} {kind}"
         return f"{self} ({days})" if self.unit == "workday" else str(self)
+
+
+def _unless_sparse(gaps: NDArray[Any]) -> float:
+    """The usual gap, or 1 if many are 1 and the others are not its multiples."""
+    usual = _usual(gaps)
+    sparse = (gaps % 1 == 0).all() and (gaps == 1).mean() > 0.12 and (gaps % usual).any()
+    return 1.0 if sparse else usual
 
 
 def _usual(gaps: NDArray[Any], units: Iterable[float] = ()) -> float:

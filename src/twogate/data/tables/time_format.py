@@ -20,8 +20,9 @@ from twogate.errors import InputError
 PARTS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
 _NAMES = {"quarter": ("q1", "q2", "q3", "q4"), "month": dates.MONTHS}
 _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
-_SHORT = {"hr": "hour", "hh": "hour", "hrs": "hour", "hours": "hour", "hourofday": "hour"}
-_SHORT |= {"hourending": "hour", "yr": "year", "mnth": "month", "mo": "month", "qtr": "quarter"}
+_SHORT = dict.fromkeys(("h", "hr", "hh", "hrs", "hours", "hourofday", "hourending", "he"), "hour")
+_SHORT |= {"yr": "year", "qtr": "quarter", "mnth": "month", "mo": "month", "wk": "week"}
+_SHORT |= {"min": "minute", "minutes": "minute", "sec": "second"}
 
 
 def part_of(column: str) -> str:
@@ -81,17 +82,21 @@ class TimeFormat:
         if self.kind == "numbers":
             return self._from_numbers(cells)
         texts = cells.texts(first)
-        monthly = self.spacing and self.spacing.unit == "month"
-        if self.formats == dates.DAY_FORMATS and not monthly and dates.lack_years(texts):
+        formats = self.formats
+        if formats == dates.DAY_FORMATS:
+            monthly = self.spacing is not None and self.spacing.unit == "month"
+            formats = dates.likely_formats(texts, monthly)
+        if not formats:
             raise cells.refusal(
                 first,
                 next(row for row, text in enumerate(texts) if text),
                 f"{{cell}} in column {{column}} has no year. Add it, or keep the file's order with "
                 f"{flag('time')} none. If these are years, give {flag('date_format')} mon-yy.",
             )
-        stamps = dates.parse_timestamps(texts, self.formats, self.century, self.oldest)
+        stamps = dates.parse_timestamps(texts, formats, self.century, self.oldest)
         times, offsets = next(iter(stamps.readings.values())), stamps.offsets
-        _require(cells, first, ~np.isnat(times), "a date like the others")
+        like = "in a known format" if np.isnat(times).all() else "like the others"
+        _require(cells, first, ~np.isnat(times), f"a date {like}")
         _require(cells, first, ~np.isinf(offsets), "a time zone written as an offset, like +05:30,")
         zone, zoned = self.zone, np.isfinite(offsets)
         if zone or zoned.any():
@@ -105,12 +110,12 @@ class TimeFormat:
         first = self.columns[0]
         values = cells.read(first, markers=False)  # a marker of 0 leaves hour 0 alone
         formats = self.formats if np.isfinite(values).any() else ()
-        readings = {form: dates.parse_numeric_dates(values, form) for form in formats}
+        readings = {form: dates.parse_numeric_dates(values, form, self.century) for form in formats}
         read = {form: np.isnat(times) == np.isnan(values) for form, times in readings.items()}
         if fitting := {form: readings[form] for form in formats if read[form].all()}:
             return self.completed(cells, fitting, np.zeros(1), None)
         for form in formats:
-            if len(formats) == 1 or (form in dates.PACKED and read[form].mean() > 0.95):
+            if len(formats) == 1 or ("yyyy" in form and read[form].mean() > 0.95):
                 _require(cells, first, read[form], f"a date in the format {form}")
         return Clock(values, replace(self, columns=(first,), formats=()))
 
@@ -172,7 +177,8 @@ class TimeFormat:
             return float(np.abs(steps - 1).sum())
 
         if self.kind == "numbers":  # 202401 is a month or a week
-            monthly = not self.spacing or self.spacing.unit == "month"
+            weeks = "w" in fold(self.columns[0])
+            monthly = self.spacing.unit == "month" if self.spacing else not weeks
             best = min(
                 forms, key=lambda f: (unevenness(readings[f]), f == "yyyymm" and not monthly)
             )

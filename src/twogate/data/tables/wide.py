@@ -10,20 +10,23 @@ import numpy as np
 import pandas as pd
 
 from twogate.data.messages import flag, quoted
-from twogate.data.tables.dates import are_days
+from twogate.data.tables.dates import MONTHS, are_days
 from twogate.data.tables.table import Table, as_written, fold
 
 _FEWEST_TIMES = 6
-_YEAR = re.compile(r"(1[5-9]|2[01])\d\d")
+_YEAR = re.compile(r"(?i)(?:x|f?y|yr)?((?:1[5-9]|2[01])\d\d)(?: \[.*\])?")
 
 
 def times_among(header: Sequence[object]) -> list[int]:
-    """The places of a header's times: many dates, or evenly spaced years."""
+    """The places of a header's times: many dates, evenly spaced years, or the twelve months."""
     names = [str(cell).strip().lower() for cell in header]
-    years = [n for n, name in enumerate(names) if _YEAR.fullmatch(name)]
+    months = [n for n, name in enumerate(names) if name[:3] in MONTHS and name.isalpha()]
+    if len({names[n][:3] for n in months}) == len(months) == 12:
+        return months
+    years = {n: int(year[1]) for n, year in enumerate(map(_YEAR.fullmatch, names)) if year}
     if len(years) >= _FEWEST_TIMES:
-        steps = np.unique(np.diff([int(names[n]) for n in years]))
-        return years if len(steps) == 1 and steps[0] else []
+        steps = np.unique(np.diff([*years.values()]))
+        return [*years] if len(steps) == 1 and steps[0] else []
     maybe = [n for n, name in enumerate(names) if re.search(r"\d\W+\w|\w\W+\d|\d[qmw]\d", name)]
     if len(maybe) < _FEWEST_TIMES:
         return []
@@ -39,16 +42,17 @@ def down_columns(table: Table, lacking: Sequence[str]) -> Table:
     if not (places := times_among(table.columns)):
         return table
     times, keys = [table.columns[n] for n in places], table.columns[: places[0]]
-    time = "year" if _YEAR.fullmatch(times[0]) else "date"
+    time = "year" if _YEAR.fullmatch(times[0]) else "month" if times[0].isalpha() else "date"
+    cells = [_YEAR.sub(r"\1", name) for name in times] if time == "year" else times
     values, along = table.cells[times], f"{table.name} has a series along each row"
     names = (as_written(table.cells[key]) for key in keys)
     if (key := next((n for n in names if {*map(fold, lacking)} <= {*map(fold, n)}), None)) is None:
         if len(lacking) > 1:
             return table
         frame = table.cells[keys].loc[values.index.repeat(len(times))]
-        frame[time], frame[lacking[0]] = times * len(values), values.to_numpy().ravel()
+        frame[time], frame[lacking[0]] = cells * len(values), values.to_numpy().ravel()
         how = f", whose values are called {lacking[0]!r}"
-        if keys and len(values) > 1:
+        if keys and len(values) > 1 and time != "month":
             how += f"; {flag('id')} tells them apart, or {flag('target')} names one row"
         table.note(f"{along}{how}.")
     else:
@@ -56,7 +60,7 @@ def down_columns(table: Table, lacking: Sequence[str]) -> Table:
         frame = pd.DataFrame(
             values.to_numpy()[named].T, [table.dialect.header] * len(times), key[named].tolist()
         )
-        frame.insert(0, time, times, allow_duplicates=True)
+        frame.insert(0, time, cells, allow_duplicates=True)
         table.note(f"{along}, so each is read as a column.")
     if others := [name for name in table.columns[places[0] :] if name not in times]:
         table.note(f"Left out {quoted(others)}, which is no {time}.")
