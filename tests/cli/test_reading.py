@@ -11,6 +11,7 @@ import pytest
 import twogate as tg
 from tests.tasks.forecast.helpers import train
 from twogate.api.streaming import stream_lines
+from twogate.data.tables.rows import lines_of
 from twogate.formats.safetensors.model_file import version_of
 
 QUICK = ("--hidden", 4, "--epochs", 1)
@@ -39,7 +40,7 @@ def test_training_says_how_it_read_and_every_command_takes_the_options(cli, tmp_
     trained = cli("train", "forecast", data, "--target", "цена", "-o", path, *QUICK, *given)
     assert (
         "encoding cp1251; separator ':'; header on line 1; decimal ','; time 'date', from "
-        "2024-01-01 to 2024-03-10; date format dd-mm-yyyy; spacing 1 day."
+        "2024-01-01 to 2024-03-10; date format dd-mm-yyyy; spacing 1 day. Options"
     ) in trained.stderr
     assert tg.load(path).report["reading"]["date_format"] == "dd-mm-yyyy"
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data.read_bytes())))
@@ -61,16 +62,24 @@ def test_training_says_how_it_read_and_every_command_takes_the_options(cli, tmp_
         FRAME.assign(note="two\nlines, or\nthree").to_csv(index=False),
         FRAME.astype({"date": str}).to_json(orient="records", lines=True),
         FRAME.to_csv(index=False, sep=" "),
+        "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
         FRAME.rename(index=str).to_csv(index_label=False, quoting=2),
         FRAME.assign(y=[f"{y / 1000:g}K" for y in FRAME["y"]]).to_csv(index=False),
     ],
-    ids=["quoted", "semicolons", "breaks", "json", "spaces", "r", "thousands"],
+    ids=["quoted", "semicolons", "breaks", "json", "spaces", "hint", "r", "thousands"],
 )
 def test_a_stream_reads_what_predict_reads(model, tmp_path, text):
     (tmp_path / "t.csv").write_text(text, "utf-8")
     expected = model.predict(FRAME)["y"]
     np.testing.assert_allclose(model.predict(tmp_path / "t.csv")["y"], expected, rtol=1e-6)
     np.testing.assert_allclose(last_answer(model, text), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_a_stream_decodes_as_a_file_does(encoding, caplog):
+    lines = ["date,temp °C\n", "1,2\n", "3,très €\n"]
+    assert list(lines_of(io.BytesIO("".join(lines).encode(encoding)))) == lines
+    assert caplog.text.count("read as cp1252, which gives '°C'") == (encoding == "cp1252")
 
 
 def test_a_stream_refuses_only_the_row_with_a_stray_quote_or_comma(model):

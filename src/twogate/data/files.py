@@ -25,6 +25,7 @@ class TextFile(NamedTuple):
     name: str  # for messages; it tells the encoding too, unless that is Unicode
     text: str  # without a byte-order mark, and with its line ends as they are
     reading: Reading
+    encoding: str
 
 
 def read_bytes(path: StrPath) -> bytes:
@@ -52,15 +53,18 @@ def decode(content: bytes, path: StrPath, expected: str = "a text file") -> Text
     except UnicodeError as error:
         raise FileError(refusal) from error
     unprintable = sum(not (c.isprintable() or c.isspace()) for c in text[:1000])
-    if "\0" in text.rstrip("\0") or (b"\0" in content and unprintable > 10):
+    if b"\0" in content and unprintable > 10:
         raise FileError(refusal)
+    if (nul := text.rstrip("\0").find("\0")) >= 0:
+        line = text.count("\n", 0, nul) + 1
+        raise FileError(f"{refusal} Or else delete the NUL character in line {line:,}.")
     if not encoding.startswith("utf") and (odd := re.search(r"[^\0-\x7f]+\w*", text)):
         before = re.split(r"\W", text[max(odd.start() - 20, 0) : odd.start()])[-1]
         how = f"read as {encoding}, which gives {(before + odd[0])[:40]!r}; {option} names another"
         note(f"{path} is {how}.")
         name = f"{path} ({how})"
     record(name, file=str(path), encoding=encoding)
-    return TextFile(str(path), name, text, reading)
+    return TextFile(str(path), name, text, reading, encoding)
 
 
 def read_lines(path: StrPath) -> list[str]:

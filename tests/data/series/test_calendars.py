@@ -193,7 +193,7 @@ def test_a_short_name_is_part_of_the_time_only_where_it_is_needed():
     assert timeline.columns == ("year", "month", "day")
     assert not describes_time(reader, "hr")
     with pytest.raises(InputError, match="if it is the hour, --time date,Stunde"):
-        history({"date": HOURS[:50].strftime("%F"), "Stunde": HOURS[:50].hour})
+        history({"date": HOURS[:240].strftime("%F"), "Stunde": HOURS[:240].hour})
 
 
 def test_fiscal_years_and_a_pattern_s_two_digit_years():

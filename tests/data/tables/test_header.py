@@ -37,6 +37,7 @@ def cells(table):
         "id\tx\ty\n1\ta\t1.5\t7\n2\tb\t2.5\t8\n3\ta\t3.5\t9\n",
         "# by us, y\nid,x,y\na,1.5,7\nb,2.5,8\na,3.5,9\n",
         "\r\n".join(map(json.dumps, RECORDS)) + "\n\n",
+        "\n".join(["```json", "// new", *map(json.dumps, RECORDS), "```"]),
         json.dumps(RECORDS, indent=2),
     ],
 )

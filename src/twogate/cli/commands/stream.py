@@ -37,8 +37,7 @@ def command(
         raise InputError("Standard input is closed. Pipe the rows in, or add `< rows.csv`.")
     loaded, failed = load(model, layer=layer, **options.graph_arguments(context)), False
     labels = getattr(loaded, "labels", None)  # a classifier's
-    encoding = Reading.of(**reading).encoding or "utf-8-sig"
-    lines = lines_of(typer.get_text_stream("stdin", encoding=encoding, errors="replace"))
+    lines = lines_of(typer.get_binary_stream("stdin"), Reading.of(**reading).encoding)
     for line, output, note, error in stream_lines(loaded, lines, **reading):
         failed |= error is not None
         if note or error:

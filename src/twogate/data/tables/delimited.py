@@ -21,7 +21,7 @@ TOP_ROWS = 100  # searched for the separator and the header
 _WHOLE_LINES = "\x1f"  # a separator that no text has
 _SEPARATORS = "\t;|,"  # a comma may be a decimal mark, so it loses ties
 _LONGEST_CELL = 2**24  # characters
-_NOT_A_ROW = re.compile(r"(sep=.|```\w*)\s*$")  # Excel's separator hint; a pasted code fence
+NOT_A_ROW = re.compile(r"(sep=.|```\w*)\s*$")  # Excel's separator hint; a pasted code fence
 
 
 def find_separator(text: str, known_names: Callable[[list[str]], int], texts: bool) -> str:
@@ -96,7 +96,7 @@ def split_rows(text: str, separator: str, name: str) -> list[Row]:
         rows = _despite_stray_quotes(text, separator, name)
     filled = [index for index, (_, cells) in enumerate(rows) if cells]
     for index in filled[:1] + filled[-1:]:
-        if _NOT_A_ROW.match(separator.join(rows[index][1])):
+        if NOT_A_ROW.match(separator.join(rows[index][1])):
             rows[index] = rows[index][0], []
     return rows
 

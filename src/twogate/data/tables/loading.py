@@ -22,6 +22,7 @@ from twogate.errors import FileError, InputError
 
 JSON_OBJECT = re.compile(r'\s*\{\s*"(\\.|[^"\\])*"\s*:')
 _JSON_ARRAY = re.compile(r"\s*\[" + JSON_OBJECT.pattern)
+_NOT_JSON = re.compile(r"(?m)^(#|//|```).*")  # a comment; a pasted code fence
 
 
 def read_table(
@@ -69,7 +70,7 @@ def table_of_text(file: TextFile, expect: Sequence[str], texts: bool) -> Table:
 
 
 def is_json(file: TextFile) -> bool:
-    start = file.text[:10_000]
+    start = _NOT_JSON.sub("", file.text[:10_000])
     return not file.reading.separator and bool(JSON_OBJECT.match(start) or _JSON_ARRAY.match(start))
 
 
@@ -90,7 +91,7 @@ def _read_json(file: TextFile) -> Table:
         if whole:
             rows = dict(enumerate(map(json_cells, json.loads(file.text)), 1))
         for line, text in enumerate(() if whole else re.split(r"\r\n?|\n", file.text), 1):
-            if text.strip():
+            if _NOT_JSON.sub("", text).strip():
                 rows[line] = json_cells(json.loads(text))
     except (ValueError, RecursionError) as error:
         raise FileError(

@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TextIO
+from typing import BinaryIO, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from twogate.data.files import decode
 from twogate.data.messages import flag, quoted
 from twogate.data.reading import Reading
 from twogate.data.tables.calendars import Times
-from twogate.data.tables.delimited import split_line
+from twogate.data.tables.delimited import NOT_A_ROW, split_line
 from twogate.data.tables.loading import JSON_OBJECT, json_cells
 from twogate.data.tables.numbers import LARGEST_VALUE, looks_numeric, plain_number
 from twogate.data.tables.reader import TableReader
 from twogate.data.tables.schema import Schema, SchemaMismatchError, SchemaRow
 from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.table import Dialect, Table, fold
-from twogate.errors import InputError
+from twogate.errors import FileError, InputError
 
 SOURCE = "the input"  # in messages
 LONGEST_LINE = 2**20  # characters; it bounds the memory that a line can take
 NOT_TEXT = f"expected UTF-8 text, got NUL bytes. If it is UTF-16, add {flag('encoding')} utf-16."
 ROWS_KEPT = 100  # to infer the schema from
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _OPEN_QUOTE = re.compile(r'[,;|\t] *"[^",;|\t\r\n][^"]*$|^"[^",;|\t\r\n][^"]*$')
 
 
@@ -59,14 +62,24 @@ class Row(NamedTuple):
         return value
 
 
-def lines_of(file: TextIO) -> Iterator[str]:
+def lines_of(source: BinaryIO, encoding: str | None = None) -> Iterator[str]:
     """Each line as soon as it arrives. Of one that is too long, only enough to tell that it is."""
+    buffer = source if isinstance(source, io.BufferedReader) else io.BufferedReader(source)  # type: ignore[type-var]
+    marked = buffer.peek(1)[:1] in (b"\xff", b"\xfe")
+    encoding = encoding or "utf-16" * marked
+    file = io.TextIOWrapper(buffer, encoding or "utf-8", "surrogateescape")
+    other = ""  # the encoding of the lines that are not UTF-8
     try:
         while line := file.readline(LONGEST_LINE + 1):
             rest = line
             while len(rest) > LONGEST_LINE and not rest.endswith("\n"):
                 rest = file.readline(LONGEST_LINE + 1)
-            yield line.removeprefix("\ufeff")
+            if _UNDECODED.search(line) and not encoding:
+                content = line.encode("utf-8", "surrogateescape")
+                with suppress(FileError):
+                    other = other or decode(content, SOURCE).encoding
+                line = content.decode(other or "utf-8", "replace")
+            yield _UNDECODED.sub("\ufffd", line).removeprefix("\ufeff")
     except UnicodeError as error:
         raise InputError(f"Cannot decode {SOURCE}: {error}. Check {flag('encoding')}.") from error
 
@@ -78,6 +91,8 @@ def split(line: str, header: Row | None = None, reading: Reading = Reading()) ->
     if "\0" in line:
         raise InputError(NOT_TEXT)
     text = line.strip(" \r\n")
+    if NOT_A_ROW.match(text):
+        return Row([], "")
     if JSON_OBJECT.match(text):
         return _of_json(text, header, reading)
     text = text[1:-1].strip() if text.startswith("[") and text.endswith("]") else text
