@@ -272,9 +272,29 @@ class TestStateDicts:
         with pytest.raises(ConversionError, match=f"also owns {name}"):
             tg.read_layers(path)
 
+    def test_a_cell_that_owns_another(self, tmp_path):
+        (cell := nn.GRUCell(3, 4)).hyper = nn.GRUCell(3, 2)
+        torch.save(nn.ModuleDict({"rnn": cell}).state_dict(), path := tmp_path / "model.pt")
+        with pytest.raises(ConversionError, match="also owns hyper"):
+            tg.load(path, layer="rnn")
+        same_weights(tg.load(path, layer="rnn.hyper"), tg.from_torch(cell.hyper))
+
+    @pytest.mark.parametrize(
+        ("file", "prefix", "name"),
+        [("m.npz", "", "gamma"), ("m.npz", "enc_", "alpha"), ("m.pt", "", "step_size")],
+    )
+    def test_an_array_of_a_cells_shape_leaves_it_unchecked(self, file, prefix, name, cli, tmp_path):
+        state = nn.GRU(3, 4).state_dict() | {name: torch.ones(4)}
+        state, path = {prefix + key: x for key, x in state.items()}, tmp_path / file
+        torch.save(state, path) if file == "m.pt" else np.savez(path, **state)
+        printed = cli("convert", path, tmp_path / "m.onnx", "--layer", prefix[:-1] or "gru").stdout
+        assert f"although {prefix}{name} beside it" in printed
+        assert "Checked" not in printed
+
     def test_what_lies_around_a_layer_leaves_it_readable(self, tmp_path, caplog):
         gru = nn.GRU(3, 4)
         around = {"fc.weight": torch.ones(1, 4), "h0": torch.ones(4), "step": torch.ones(1)}
+        around |= {"mean": torch.ones(3), "std": torch.ones(3), "best_acc": torch.ones(1)}
         torch.save(gru.state_dict() | around, tmp_path / "a.pt")
         np.savez(tmp_path / "b.npz", **gru.state_dict(), x=X, y=X)
         for name in ("a.pt", "b.npz"):

@@ -165,3 +165,9 @@ def test_the_overflow_of_rtneurals_softmax_is_told(path, caplog):
     tg.save(tg.Chain([LAYERS["gru"], dense(4, 2), Activation("softmax")]), path)
     tg.load(path)
     assert caplog.text.count("about 89") == 2
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_setting_that_rtneural_ignores_is_named(place, path, caplog):
+    tg.load(edited(path, lambda tree: tree["layers"][place].update(go_backwards=True)))
+    assert "as RTNeural runs it, without its go_backwards" in caplog.text

@@ -25,6 +25,7 @@ from twogate.formats.rewrites import Network, as_chain, check_standard, unstacke
 from twogate.formats.safetensors.model_file import Json
 
 _ACTIVATIONS = ("tanh", "relu", "sigmoid", "softmax", "elu")
+_LAYER_KEYS = {"type", "activation", "shape", "weights", "name"}
 _GAINS = ("in_gain", "out_gain")  # AIDA-X's, in decibels, before and after the network and its skip
 _GUITARML_STRUCTURE = (
     "model",
@@ -51,6 +52,7 @@ def read(tree: Json) -> Contents:
         for name, entry in zip(names, tree["layers"], strict=True):
             found = contents.layers.get(name)
             stages += [Recurrence(found.layer)] if found else _stages(name, entry)
+            contents.notes += [] if found else [f"{name}: {note}" for note in _ignored(entry)]
         chain = Chain(stages)
         if chain.input_size != tree["in_shape"][-1]:
             raise ValueError(f"in_shape is {tree['in_shape']}, for {chain.input_size} inputs")
@@ -98,6 +100,12 @@ def _has_softmax(chain: Chain) -> bool:
     return any(isinstance(s, Activation) and s.function == "softmax" for s in walk(chain.stages))
 
 
+def _ignored(entry: Json) -> tuple[str, ...]:
+    """A note on the settings that an exporter has added."""
+    keys = ", ".join(sorted(entry.keys() - _LAYER_KEYS))
+    return (f"read as RTNeural runs it, without its {keys:.80}",) * bool(keys)
+
+
 def _layer(entry: Json) -> Found:
     kind = entry["type"]
     kernel, recurrent, bias = map(json_array, entry["weights"])
@@ -113,9 +121,9 @@ def _layer(entry: Json) -> Found:
             f"a {kind} of {entry['shape'][-1]} units has a recurrent kernel {recurrent.shape} "
             f"and a bias {bias.shape}"
         )
-    notes: tuple[str, ...] = ()
+    notes = _ignored(entry)
     if entry.get("activation") not in (None, "", "tanh"):
-        notes = (f"read with tanh as RTNeural runs it, though it lists {entry['activation']}",)
+        notes += (f"read with tanh as RTNeural runs it, though it lists {entry['activation']}",)
     layer = build_layer(Cell(kind), [[from_keras_arrays(kind, kernel, recurrent, bias)]])
     return Found(layer, "RTNeural", layer.parameter_count("keras"), notes)
 
@@ -169,7 +177,9 @@ def _with_skip(chain: Chain, count: int) -> Chain:
     if count == inputs == outputs:
         return Chain([chain], skip=True)
     if count not in (1, outputs) or count > inputs:
-        raise ValueError(f"a skip of {count} does not fit {inputs} inputs and {outputs} outputs")
+        raise ValueError(
+            f"a skip of {count!r} does not fit {inputs} inputs and {outputs} outputs"
+        )
     pick = np.broadcast_to(np.eye(int(count), inputs, dtype=np.float32), (outputs, inputs))
     return Chain([Sum((chain.stages, (Dense(pick),)))])
 

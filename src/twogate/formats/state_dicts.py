@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from twogate.core.arrays import Array
 from twogate.core.cell import DESCRIPTION_KEY, Cell
 from twogate.core.layers import build_layer
 from twogate.core.specs import PARAMETERS
-from twogate.errors import ConversionError, InputError
+from twogate.errors import ConversionError, InputError, TwogateError
 from twogate.formats.containers import Container, Key, real_weights
 from twogate.formats.contents import Contents, Found, settle
 from twogate.formats.gates import kind_of
@@ -33,11 +34,14 @@ _NAME = re.compile(_PATTERN.format("weight|bias|w|b", "ih|hh|hr"))
 _HALVES = zip(*(name.split("_", 1) for name in PARAMETERS), strict=True)
 _DESCRIBED_NAME = re.compile(_PATTERN.format(*map("|".join, _HALVES)))
 _ROLES = {"w": "weight", "b": "bias"}
-_TRAINING_STATE = re.compile("optim|sched|scaler|rng|random|loss|epoch|step|iter|callback|loops")
+_TRAINING_STATE = re.compile(
+    r"optim|sched|scaler|rng|random|loss|epoch|step|iter|callback|loops|^(best|val)|^acc|^lr$"
+)
 # By their names, arrays that act before or after a cell, and ones that are likely to act inside it.
 _AROUND_A_CELL = re.compile(
     r"(?i)_?([hc]_?0|\w*init\w*|hidden|fc|lin(ear)?|dense|head|out(put)?(_layer)?|classifier"
-    r"|readout|(en|de)coder|\w*emb(ed\w*)?)_?\d*([./](?!.*lora)|$|_[wb]$)"
+    r"|readout|(en|de)coder|\w*emb(ed\w*)?|([xy]_|(in|out)put_)?(mean|std))"
+    r"_?\d*([./](?!.*lora)|$|_[wb]$)"
 )
 _WITHIN_A_CELL = re.compile(
     r"(?i)(^|[._/])(ih|hh|i2h|h2h|ln\d*|(layer_?)?norm\d*|lora|peep\w*|(weight|w)_c[ifo])([._/]|$)"
@@ -60,9 +64,12 @@ def read(container: Container, names: Mapping[str, str], given: Mapping[str, Any
     contents = Contents()
     others = [name for name in arrays if name not in matched and DESCRIPTION_KEY not in name]
     for prefix, matches in groups.items():
-        owned = _owned(prefix, matches[0], others, container.of_a_module)
+        owned, loose = _neighbours(prefix, matches[0], others, container.of_a_module)
         owned += [name for name in matched if _is_raw_weight_of(prefix, name)]
-        contents.add(prefix, partial(_layer, prefix, matches, arrays, owned, given))
+        if prefix and container.of_a_module:  # the cells within a cell
+            inner = (other for other in groups if other.startswith(f"{prefix}."))
+            owned += [other.removeprefix(f"{prefix}.") for other in inner]
+        contents.add(prefix, partial(_layer, prefix, matches, arrays, owned, loose, given))
     if "" in contents.layers:  # a lone layer's own state dict
         found = contents.layers.pop("")
         contents.add(type(found.layer).__name__.lower(), lambda: found)
@@ -99,14 +106,32 @@ def read(container: Container, names: Mapping[str, str], given: Mapping[str, Any
     return contents
 
 
-def _owned(prefix: str, match: re.Match[str], others: list[str], of_a_module: bool) -> list[str]:
-    """The other arrays of the module that holds a layer, by their names within it."""
+def _neighbours(
+    prefix: str, match: re.Match[str], others: list[str], of_a_module: bool
+) -> tuple[list[str], list[str]]:
+    """The other arrays of the module that holds a layer, by their names within it.
+
+    Also the full names of those that may or may not be its own.
+    """
     separator = match[0][len(match["prefix"] or "") :][:1] if prefix else ""
     start = re.sub(r"(\.base_layer)+$", "", prefix) + separator  # of the layer in a LoRA wrapper
     names = [name.removeprefix(start) for name in others if name.startswith(start)]
     if separator == "_" or not (prefix or of_a_module):  # nothing says what belongs together
-        return [name for name in names if _WITHIN_A_CELL.search(name)]
-    return [n for n in names if prefix or _WITHIN_A_CELL.search(n) or not _TRAINING_STATE.search(n)]
+        owned = [name for name in names if _WITHIN_A_CELL.search(name)]
+    else:
+        owned = [
+            n for n in names if prefix or _WITHIN_A_CELL.search(n) or not _TRAINING_STATE.search(n)
+        ]
+    rest = (name for name in set(names) - set(owned) if name.count(".") < 2)
+    return owned, sorted(start + name for name in rest if not _AROUND_A_CELL.match(name))
+
+
+def _fits_a_cell(get: Callable[[], Array], rows: int, hidden: int) -> bool:
+    """Whether an array has a number for each unit or gate, or a row for each gate."""
+    with suppress(TwogateError, ValueError):  # it need not hold numbers
+        shape = get().shape
+        return shape in ((hidden,), (rows,)) or shape == (rows, hidden)
+    return False
 
 
 def _is_raw_weight_of(prefix: str, name: str) -> bool:
@@ -167,6 +192,7 @@ def _layer(
     matches: list[re.Match[str]],
     arrays: Arrays,
     owned: list[str],
+    loose: list[str],
     given: Mapping[str, Any],
 ) -> Found:
     named = {}
@@ -213,6 +239,9 @@ def _layer(
         layer = build_layer(cell, named)
     except InputError as error:
         raise ValueError(f"{prefix}: {error}".removeprefix(": ")) from error
+    sizes = len(named["weight_ih_l0"]), layer.hidden_size
+    if fitting := next((name for name in loose if _fits_a_cell(arrays[name], *sizes)), None):
+        notes += (f"assumed PyTorch's own cell, although {fitting} beside it has a cell's shape",)
     original = partial(of_state_dict, layer, named, arguments_of(layer))
     return Found(layer, "PyTorch", layer.parameter_count(), notes, original=original)
 
