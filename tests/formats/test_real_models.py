@@ -1,4 +1,4 @@
-"""Other people's models, each against a reference that does not use twogate."""
+"""Other people's models, each against a reference that does not use twogate. See also foreign/."""
 
 import json
 
