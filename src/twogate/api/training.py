@@ -27,12 +27,13 @@ from twogate.training.options import TrainingOptions
 
 if TYPE_CHECKING:
     from twogate.data.tables import Source
+    from twogate.tasks.forecast.arrays import Data
     from twogate.tasks.lifecycle import Task
 
 
 def train(
     task: str,
-    data: "Source | tuple[Any, Any]",
+    data: "Data",
     *,
     output: StrPath | None = None,
     init: TaskModel | StrPath | None = None,
@@ -43,6 +44,8 @@ def train(
     **options: Any,
 ) -> TaskModel:
     """Train a model for `task` on a file or dataframe, and return it.
+
+    To forecast, `data` may also be a pandas Series, an array, or a list or dict of those.
 
     To classify or regress, `data` and `validation` may also be a tuple `(X, y)`. X is (cases, time,
     features), a list of (time, features), or texts; y has a value for each case, or for each step.
@@ -75,8 +78,9 @@ def train(
     if start is not None:
         fixed = task_class(task, data).fixed_by(start)
         options = warm_start.settled(options, fixed, defaults_of(task, data).lr)
+    source: Any = data
     if task in TASKS:
-        data, options = task_class(task, data).tabulated(data, options, start)
+        source, options = task_class(task, data).tabulated(data, options, start)
     chosen, own = split_options(task, options, data)
     from twogate.tasks import lifecycle
     from twogate.training.checkpoint import MARK as CHECKPOINT
@@ -91,7 +95,7 @@ def train(
     with (
         reserved(*written),
         opened(
-            identity_of(task, data, chosen, own, start),
+            identity_of(task, source, chosen, own, start),
             method=task_class(task, data).method,
             older_methods=task_class(task, data).older_methods,
             device=chosen.device,
@@ -102,7 +106,7 @@ def train(
             tensorboard=None if tensorboard is None else Path(tensorboard),
         ) as job,
     ):
-        model = lifecycle.train(partial(prepare, task, data, chosen, own, start), job)
+        model = lifecycle.train(partial(prepare, task, source, chosen, own, start), job)
         if output is not None and job.group.is_main:
             save(model, output)
     return model

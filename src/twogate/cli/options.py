@@ -19,10 +19,6 @@ DataFile = Annotated[
         metavar="FILE", help="A table (CSV, TSV, Parquet, xlsx), or a file of the task's own kind."
     ),
 ]
-TableOutput = Annotated[
-    Path | None,
-    typer.Option("--output", "-o", metavar="OUT", help="Write .csv, .tsv, .xlsx or .parquet."),
-]
 Missing = Annotated[list[str] | None, option("MARKER", "A value that means missing, such as -200.")]
 Beam = Annotated[
     int | None, option("N", "A translator's beam width; 1 is greedy search. Default: 5.")

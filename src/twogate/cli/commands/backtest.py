@@ -1,9 +1,12 @@
 """`twogate backtest`."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 from twogate._files import check_outputs
-from twogate.cli.options import DataFile, ModelFile, TableOutput
+from twogate.cli.options import DataFile, ModelFile
 from twogate.cli.output import JsonFlag, give_table, showing_notes
 from twogate.cli.table_options import reads_tables
 from twogate.errors import InputError
@@ -13,7 +16,10 @@ from twogate.errors import InputError
 def command(
     model: ModelFile,
     file: DataFile,
-    output: TableOutput = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="Write .csv, .tsv, .xlsx or .parquet."),
+    ] = None,
     json: JsonFlag = False,
     **reading: Any,
 ) -> None:

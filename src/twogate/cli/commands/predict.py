@@ -7,7 +7,7 @@ import typer
 
 from twogate._files import check_outputs
 from twogate.cli.options import Beam, DataFile, ModelFile, beam_option
-from twogate.cli.output import JsonFlag, notes, print_json, showing_notes
+from twogate.cli.output import JsonFlag, give_table, notes, showing_notes
 from twogate.cli.table_options import reads_tables
 from twogate.errors import InputError
 
@@ -36,7 +36,7 @@ def command(
     """
     from twogate.api.training import load_task
     from twogate.data.audio import is_audio
-    from twogate.data.tables.writing import check_table_path, to_records, to_text, write_table
+    from twogate.data.tables.writing import check_table_path
 
     as_audio = {"output": output} if is_audio(file) and is_audio(output) else {}
     if output is not None and not as_audio:
@@ -48,11 +48,7 @@ def command(
             raise InputError("Audio has too many samples to print. Add -o OUT.wav.")
         search = beam_option(trained.task, beam)
         frame = trained.predict(file, plot=plot, **reading, **search, **as_audio)
-    if output is not None:
-        if not as_audio:
-            write_table(frame, output)
+    if as_audio:
         notes.print(f"Wrote {output}.")
-    if json:
-        print_json(to_records(frame))
-    elif output is None:
-        print(to_text(frame), end="")
+    if json or not as_audio:
+        give_table(frame, None if as_audio else output, json)
