@@ -130,6 +130,19 @@ def test_the_delay_of_a_distorted_note_is_found(delay, polarity):
     assert delay_between(dry, pedal(notes(10, seed=1))) is None
 
 
+def test_a_response_that_builds_up_is_not_moved_ahead_of_its_cause():
+    dry = notes(10)
+    wet = np.convolve(np.tanh(6 * dry), [0.2, 0.4, 1, 0.8, 0.5, 0.3])
+    assert delay_between(dry, wet) == 0
+    assert 98 <= delay_between(dry, np.r_[np.zeros(100), wet]) <= 100
+
+
+def test_steady_tones_suggest_no_delay():
+    time = np.arange(100_000)
+    dry = sum(0.15 * np.sin(time / period) * np.sin(time / period**2.5) for period in (16, 43, 64))
+    assert not delay_between(dry, np.convolve(np.tanh(6 * dry), 0.95 ** np.arange(99)))
+
+
 def test_a_late_target_trains_as_a_prompt_one(pair, cli, tmp_path):
     late = write(tmp_path / "late, take 2.wav", np.r_[np.zeros(200), soundfile.read(pair[1])[0]])
     options = ["--hidden=4", "--epochs=1", "--batch-size=4", "-o", tmp_path / "m.safetensors"]
@@ -155,6 +168,8 @@ def test_what_is_no_pair_is_refused(pair, tmp_path):
     }.items():
         with pytest.raises(InputError, match=message):
             tg.train("regress", pair[0], target=write(tmp_path / "bad.wav", *target), **QUICK)
+    with pytest.raises(InputError, match="is audio, and classify"):
+        tg.train("classify", pair[0])
     for message, options in {
         "OUT.wav": {},
         "not for audio": {"target": pair[1], "bidirectional": True},

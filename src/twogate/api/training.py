@@ -118,6 +118,11 @@ def split_options(
     """Return the options that all tasks share, with this task's defaults, and the task's own."""
     if task not in TASKS:
         raise InputError(f"The task must be one of {', '.join(TASKS)}; got {task!r}.")
+    if is_audio(data) and task != "regress":
+        raise InputError(
+            f"{data} is audio, and {task} takes none. To learn an amplifier or effect, use `train "
+            "regress IN.wav --target OUT.wav`; otherwise give the samples as a table or arrays."
+        )
     shared = [field.name for field in fields(TrainingOptions)]
     given = {name: value for name, value in options.items() if value is not None}
     chosen = replace(defaults_of(task, data), **{n: given.pop(n) for n in shared if n in given})

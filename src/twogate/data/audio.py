@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from twogate._files import StrPath, write_bytes
 from twogate.core.arrays import Array
@@ -20,6 +21,8 @@ _LOUDEST = 1e6  # far above full scale, and far below what overflows
 _COMPARED, _BAND = 2**20, 128  # samples that a delay is measured on; bins that are smoothed
 _NEAR = 256  # samples around a peak of the correlation, which belong to it
 _OWN_LAG = 4  # samples by which a device's own filters may hold back its response
+_FADE = 8_192
+_BEFORE, _ORDER = 6, 28  # lags that are tried before a peak; samples that predict the next
 
 
 @dataclass(frozen=True)
@@ -103,13 +106,37 @@ def delay_between(x: Array, y: Array) -> int | None:
     if strength[peak] < 2 * others.max():
         return None
     rising = strength[max(peak - _OWN_LAG, 0) : peak + 1] > strength[peak] / 2
-    return peak - (len(rising) - 1 - int(rising.argmax())) - zero
+    delay = _onset(*parts, peak - (len(rising) - 1 - int(rising.argmax())) - zero)
+    return 0 if peak >= zero and delay <= _OWN_LAG else delay
+
+
+def _onset(x: Array, y: Array, lag: int) -> int:
+    """The first lag, up to `lag`, at which `x` helps to predict `y` beyond y's own past.
+
+    A response may build up before its peak. A causal model can learn a lag that is left in, and
+    cannot undo one that is taken out, so an onset that is not abrupt gets a sample to spare.
+    """
+    x, y = x[max(_BEFORE - lag, 0) :], y[max(lag - _BEFORE, 0) :]
+    if (length := min(len(x), len(y))) < 100 * _ORDER:
+        return lag
+    # Row t has y up to t, and x up to the lag `lag - _BEFORE`, each oldest first.
+    dry, wet = (sliding_window_view(s[:length], _ORDER)[:: 1 + length // 2**16] for s in (x, y))
+    columns = np.column_stack([np.ones(len(dry)), wet[:, :-1], dry, wet[:, -1]])
+    gram = columns.T @ columns
+    gram += np.diag(1e-9 * gram.diagonal() + 1e-30)
+    explained = np.linalg.cholesky(gram)[-1, ::-1] ** 2  # by each column, beyond those before it
+    gains = (explained / explained.cumsum())[1 : _BEFORE + 2]  # of the error left, by rising lag
+    best = int(gains.argmax())
+    if gains[best] > 0.5 and (gains[:best] < gains[best] / 16).all():
+        return lag - _BEFORE + best
+    return lag - _BEFORE + int(np.argmax(gains > 0.01)) - 1 if gains[best] > 0.01 else lag
 
 
 def _whitened(samples: Array, size: int) -> Array:
-    ramp = np.minimum(1, np.arange(1, len(samples) + 1) / _NEAR)  # a cut would be a shared click
+    fade = np.minimum(1, np.arange(1, len(samples) + 1) / min(_FADE, len(samples) / 8))
+    ramp = np.sin(np.pi / 2 * fade) ** 2  # a cut would be a click that both share
     spectrum = np.fft.rfft(samples * ramp * ramp[::-1], size)[:-1]
     bands = spectrum.reshape(-1, _BAND)
     power = np.mean(np.abs(bands) ** 2, axis=1, keepdims=True)
-    white: Array = (bands / np.sqrt(power + 1e-9 * power.max())).ravel()
+    white: Array = (bands / np.sqrt(power + 1e-7 * power.max())).ravel()
     return white

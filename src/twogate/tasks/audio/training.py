@@ -48,7 +48,7 @@ class Report(TypedDict):
 class Task(lifecycle.Task[StepNetwork]):
     """The loss is the ESR, with the whole target's energy, so that no quiet batch outweighs it."""
 
-    own_options = Options
+    own_options, takes_validation = Options, False
     recipe = Recipe(betas=(0.9, 0.99), warmup=0.02, decay=0.8)
 
     def __init__(
