@@ -76,7 +76,7 @@ class Task(ABC, Generic[NetworkT]):
         return sizes | ({"cell": cells[0]} if cells else {})
 
     def go_back_to(self, method: int) -> None:
-        """Prepare as one of `older_methods` did, so that its checkpoint ends as it would have."""
+        """Prepare for an earlier method's checkpoint. Of `older_methods`, it ends as it would."""
 
     @abstractmethod
     def build(self, options: TrainingOptions) -> NetworkT:
@@ -146,7 +146,7 @@ def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -
     started = time.perf_counter()
     with recording() as reading:
         task = prepare()
-    if job.start.histories and job.start.method in task.older_methods:
+    if job.start.histories and job.start.method < task.method:
         task.go_back_to(job.start.method)
     run = task.fit(task.options, job, Validation(task.error, task.patience))
     network = run.best

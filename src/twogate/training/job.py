@@ -221,11 +221,9 @@ def _starting_point(
         return afresh
     found = Checkpoint.from_bytes(content, path)
     found.check_identity(afresh.identity, path)
-    if found.method in older_methods:
-        afresh = replace(afresh, method=found.method)
     if group.is_main:
         note(f"Resuming from {path}, after {len(found.records)} whole epochs.")
-        if found.method != afresh.method:
+        if found.method not in (afresh.method, *older_methods):
             note(
                 "The training method has changed since the checkpoint was made (version "
                 f"{found.method}, now {afresh.method}), so the weights will not be those of an "
@@ -236,7 +234,7 @@ def _starting_point(
                 f"The checkpoint was made with other {' and '.join(changed)}, so the weights will "
                 "not be exactly those of an unbroken run."
             )
-    return replace(found, method=afresh.method)
+    return replace(found, method=min(found.method, afresh.method))
 
 
 def _is_file(path: Path | None) -> bool:

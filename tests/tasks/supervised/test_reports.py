@@ -81,7 +81,7 @@ def test_weights_have_a_mean_of_one_over_the_cases(weights):
 
 @pytest.mark.parametrize("weights", ["even", "a=-1", "a=0,b=0", "c=2", "a=2,b", [1, 2]])
 def test_bad_weights_are_refused(weights):
-    with pytest.raises(InputError, match="class.weight"):
+    with pytest.raises(InputError, match=r"class.weight"):
         read([*"aabb"], class_weight=weights)
 
 

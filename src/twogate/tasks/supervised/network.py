@@ -26,7 +26,7 @@ from twogate.torch.chain import TrainableChain
 from twogate.torch.stages import Signal
 from twogate.training.options import TrainingOptions
 
-_SHORT = 32  # steps, over which the usual initial weights remember well enough
+SHORT = 32  # steps, over which the usual initial weights remember well enough
 
 
 class Network(nn.Module):
@@ -45,9 +45,13 @@ class Network(nn.Module):
         outputs: Tensor = self.body(self.input_layer(x), torch.from_numpy(lengths))
         return outputs
 
+    def stages(self) -> tuple[Stage, ...]:
+        """Those of the body, with the current weights."""
+        return tuple(self.body.to_chain().stages)
+
     def to_chain(self, last: Stage, gain: float = 1.0) -> Chain:
         """The whole chain. The body's outputs are multiplied by `gain`, and go to `last`."""
-        body = _amplified(self.body.to_chain().stages, np.float32(gain))
+        body = _amplified(self.stages(), np.float32(gain))
         return Chain([self.input_layer.to_stage(), *body, last])
 
 
@@ -122,7 +126,7 @@ def with_memory(layer: Recurrent, steps: float, rng: np.random.Generator) -> Rec
     few steps, and learns little from a long sequence.
     """
     cell, weights = cell_of(layer), layer.state_dict()
-    if steps <= _SHORT or cell.spec.keep_gate is None:
+    if cell.spec.keep_gate is None:
         return layer
     for name in (name for name in weights if name.startswith("bias_ih")):
         keep = rng.uniform(0, np.log(steps), layer.hidden_size)

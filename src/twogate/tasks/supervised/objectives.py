@@ -22,7 +22,7 @@ Criterion = Callable[[Tensor, Tensor], Loss]
 # A small set is gone through several times an epoch, or it would see too few updates.
 _ENOUGH_BATCHES, _ENOUGH_CASES, _ENOUGH_STEPS = 32, 2_048, 500_000
 _ENOUGH_CHUNKED_STEPS = 65_536
-_MOST_BATCH_STEPS = 65_536  # with padding; it bounds the memory
+MOST_BATCH_STEPS = 65_536  # with padding; it bounds the memory
 _WHOLE, _CHUNK, _WARM_UP = 512, 128, 32  # in steps
 
 
@@ -39,7 +39,7 @@ class WholeCases:
         cases = min(_ENOUGH_BATCHES * size, _ENOUGH_CASES)
         passes = min(cases // len(lengths), _ENOUGH_STEPS // max(len(self.steps.values), 1))
         batches = training_batches(np.tile(lengths, max(passes, 1)), size, rng)
-        return within_steps((rows % len(lengths) for rows in batches), lengths, _MOST_BATCH_STEPS)
+        return within_steps((rows % len(lengths) for rows in batches), lengths, MOST_BATCH_STEPS)
 
     def loss(self, network: nn.Module, batch: Array, device: torch.device) -> Loss:
         outputs = network(*self.steps.padded(batch))
@@ -72,7 +72,7 @@ class Chunks:
         """At most `size`, and fewer if an epoch would otherwise have few batches."""
         usual = np.minimum(self.steps.lengths, self.chunk).mean()
         enough = self._passes(size) * len(self.targets) / usual / _ENOUGH_BATCHES
-        return max(1, min(size, round(enough), _MOST_BATCH_STEPS // self.chunk))
+        return max(1, min(size, round(enough), MOST_BATCH_STEPS // self.chunk))
 
     def batches(self, size: int, rng: np.random.Generator) -> Sequence[Array]:
         """Each row holds its lane, first step and length, its unscored steps, and 1 if fresh."""

@@ -13,6 +13,7 @@ from torch import Tensor
 from twogate.core.arrays import Array
 from twogate.core.branches import Sum, weight_count
 from twogate.core.chain import Chain
+from twogate.core.recurrent import Recurrent
 from twogate.core.stages import Signal, Stage
 from twogate.core.time_stages import Recurrence
 from twogate.data.batching import evenly_spread
@@ -28,10 +29,11 @@ from twogate.tasks.supervised.baseline import (
 from twogate.tasks.supervised.cases import Cases
 from twogate.tasks.supervised.input_layers import InputLayer, NoisyStandardiser, SubwordEmbedding
 from twogate.tasks.supervised.model import SupervisedModel, TargetsT, outputs_of
-from twogate.tasks.supervised.network import Network, StepNetwork, with_memory, zero_dense
+from twogate.tasks.supervised.network import SHORT, Network, StepNetwork, with_memory, zero_dense
 from twogate.tasks.supervised.objectives import Chunks, WholeCases
 from twogate.tasks.supervised.plan import Options, split
 from twogate.tasks.supervised.signals import Signals
+from twogate.tasks.supervised.small_sets import MixedBatches, NormalisedNetwork, is_small, varied
 from twogate.tasks.supervised.texts import Texts
 from twogate.training.loop import Loss
 from twogate.training.options import TrainingOptions
@@ -84,6 +86,10 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
         self.patience = max(_PATIENCE, options.epochs // 3)  # gains come late, as the rate falls
         self.cases, self.training, self.held_out = cases, training, held_out
         self.inputs = self._fitted(training)
+        labelled_signals = cases.targets.ndim == 1 and cases.spellings is None
+        self._small = (
+            labelled_signals and not cases.per_step and is_small(cases.steps, options.batch_size)
+        )
         self._held_out_steps = self.inputs.encode(held_out)
         self._scored = np.flatnonzero(held_out.known)
         self.truth = self.targets.coded(held_out)[self._scored]
@@ -132,33 +138,49 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
     def tolerance(self, error: float) -> float:
         """How far above the lowest validation error another is as good."""
 
+    def go_back_to(self, method: int) -> None:
+        self._small = False  # its dense weights are not those of normalised states
+
     def build(self, options: TrainingOptions) -> Network:
         rng, cases = np.random.default_rng(options.seed), self.training
         input_layer = self._input_layer(options, rng)
         layer = options.new_layer(input_layer.width, rng, bidirectional=self.bidirectional)
-        if not isinstance(input_layer, NoisyStandardiser):
-            return Network(input_layer, Chain([layer, *self.head(layer.output_size)]), options)
         objective, span = self.loss(), float(np.median(cases.steps.lengths))
+        if isinstance(objective, Chunks):
+            span = min(span, objective.chunk)
+        if self._small:
+            layer = varied(layer, span, rng)
+        elif span > SHORT and isinstance(input_layer, NoisyStandardiser):
+            layer = with_memory(layer, span, rng)
         if isinstance(objective, WholeCases):
-            body = [with_memory(layer, span, rng), *self.head(layer.output_size)]
-            return Network(input_layer, Chain(body), options)
+            return self._network(input_layer, [layer, *self.head(layer.output_size)], options)
         # Untrained, it is the baseline, and the recurrent branch learns what that lacks.
-        layer = with_memory(layer, min(span, objective.chunk), rng)
+        assert isinstance(input_layer, NoisyStandardiser)
         branch = (Recurrence(layer), zero_dense(layer.output_size, len(self.targets.names)))
         both = Sum((branch, (self.baseline.after(input_layer.to_stage()),)))
-        return StepNetwork(input_layer, Chain([both]), options, objective.lanes(options.batch_size))
+        return self._network(input_layer, [both], options)
 
     def build_from(self, init: SupervisedModel[TargetsT], options: TrainingOptions) -> Network:
         first, *body, _ = init.chain.stages
         input_layer = self._input_layer(options, np.random.default_rng(options.seed))
         input_layer.go_on_from(first)
-        if isinstance(objective := self.loss(), WholeCases):
-            return Network(input_layer, Chain(body), options)
+        return self._network(input_layer, body, options)
+
+    def _network(
+        self, input_layer: InputLayer, stages: Sequence[Stage | Recurrent], options: TrainingOptions
+    ) -> Network:
+        objective, body = self.loss(), Chain(stages)
+        if isinstance(objective, MixedBatches):
+            return NormalisedNetwork(input_layer, body, options, objective.steps)
+        if isinstance(objective, WholeCases):
+            return Network(input_layer, body, options)
         assert isinstance(input_layer, NoisyStandardiser)
-        return StepNetwork(input_layer, Chain(body), options, objective.lanes(options.batch_size))
+        return StepNetwork(input_layer, body, options, objective.lanes(options.batch_size))
 
     def loss(self) -> WholeCases | Chunks:
         steps, targets = self.inputs.encode(self.training), self.training_targets()
+        if self._small:
+            return MixedBatches(steps, targets, self.criterion)
         if not self.training.per_step:
             return WholeCases(steps, targets, self.criterion)
         carries = not self.bidirectional
