@@ -34,6 +34,8 @@ _LEAST_BATCH, _USUAL_BATCH, _BATCHES = 8, 16, 16
 _OF_EACH_LABEL = 3  # in a batch, on average; one of a single label has only noise to normalise
 _EPSILON = 1e-4  # added to a variance, so no rounding error grows more than 100 times
 _INPUT_RANGE, _RECURRENT_GAIN = 2.0, 3.0
+RATE, _DROPOUT = 0.4, 0.4  # times the options; the initial units are already of use
+_WARP, _KNOTS = 0.15, 4  # times the dropout and the length: the most spread of a knot's move
 
 
 def is_small(steps: Ragged, batch_size: int) -> bool:
@@ -94,7 +96,12 @@ class NormalisedNetwork(Network):
         self._sample = steps.take(evenly_spread(len(steps), _SAMPLE))
         others, weight, bias, mean, spread = self._parts(body.stages)
         unfolded = _dense(weight * spread, bias + weight @ mean)
-        self.body = _NormalisingChain(Chain([*others, unfolded]), options.dropout)
+        self.body = _NormalisingChain(Chain([*others, unfolded]), _DROPOUT * options.dropout)
+        self._warp = _WARP * options.dropout
+
+    def forward(self, x: Array, lengths: Array) -> Tensor:
+        noisy = self.training and self._warp
+        return super().forward(_warped(x, lengths, self._warp) if noisy else x, lengths)
 
     def stages(self) -> tuple[Stage, ...]:
         others, weight, bias, mean, spread = self._parts(super().stages())
@@ -107,6 +114,19 @@ class NormalisedNetwork(Network):
         pooled = outputs_of(Chain([self.input_layer.to_stage(), *others]), self._sample)
         mean, variance = pooled.mean(axis=0, dtype=float), pooled.var(axis=0, dtype=float)
         return others, np.asarray(last.weight), last.bias, mean, np.sqrt(variance + _EPSILON)
+
+
+def _warped(x: Array, lengths: Array, spread: float) -> Array:
+    """Resample each row of x (batch, time, features) along a random, piecewise linear clock."""
+    moves = (spread * torch.rand(len(x), 1) * torch.randn(len(x), _KNOTS)).numpy()
+    result = np.zeros_like(x)
+    for row, length in enumerate(lengths):
+        knots = np.linspace(0, length - 1, _KNOTS)
+        moved = knots + length * moves[row]
+        times = np.interp(np.arange(length), knots, moved).clip(0, length - 1)
+        before, after = x[row, np.floor(times).astype(int)], x[row, np.ceil(times).astype(int)]
+        result[row, :length] = before + (times % 1)[:, None] * (after - before)
+    return result
 
 
 def _dense(weight: Array, bias: Array) -> Dense:

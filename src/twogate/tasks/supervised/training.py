@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, TypedDict
 
@@ -33,7 +34,13 @@ from twogate.tasks.supervised.network import SHORT, Network, StepNetwork, with_m
 from twogate.tasks.supervised.objectives import Chunks, WholeCases
 from twogate.tasks.supervised.plan import Options, split
 from twogate.tasks.supervised.signals import Signals
-from twogate.tasks.supervised.small_sets import MixedBatches, NormalisedNetwork, is_small, varied
+from twogate.tasks.supervised.small_sets import (
+    RATE,
+    MixedBatches,
+    NormalisedNetwork,
+    is_small,
+    varied,
+)
 from twogate.tasks.supervised.texts import Texts
 from twogate.training.loop import Loss
 from twogate.training.options import TrainingOptions
@@ -90,6 +97,9 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
         self._small = (
             labelled_signals and not cases.per_step and is_small(cases.steps, options.batch_size)
         )
+        self._given = options
+        if self._small:
+            self.options = replace(options, lr=RATE * options.lr)
         self._held_out_steps = self.inputs.encode(held_out)
         self._scored = np.flatnonzero(held_out.known)
         self.truth = self.targets.coded(held_out)[self._scored]
@@ -139,7 +149,7 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
         """How far above the lowest validation error another is as good."""
 
     def go_back_to(self, method: int) -> None:
-        self._small = False  # its dense weights are not those of normalised states
+        self._small, self.options = False, self._given  # it did not normalise its states
 
     def build(self, options: TrainingOptions) -> Network:
         rng, cases = np.random.default_rng(options.seed), self.training
