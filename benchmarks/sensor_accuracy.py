@@ -1,4 +1,4 @@
-"""The tables of docs/sensors.md: default options, on public data sets.
+"""The tables of docs/regressing.md: default options, on public data sets.
 
     python benchmarks/sensor_accuracy.py DATA_FOLDER [--seeds 3] [--only GunPoint] [--threads 1]
     python benchmarks/sensor_accuracy.py DATA_FOLDER --memory

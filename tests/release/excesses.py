@@ -132,6 +132,7 @@ EXCESSES = {
     "quantiles": (lambda: forecast(quantiles=[n / 27 for n in range(1, 27)]), "25"),
     "gap": (lambda: forecast(100, GAP), "the time jumps", "no gap longer"),
     "labels": (lambda: classify({"text": "a", "label": STEPS % 2001}, text="text"), "2,000"),
+    "targets": (lambda: tg.train("regress", (np.ones((4, 3)), np.ones((4, 2001)))), "2,000"),
     "sequence": (lambda: classify(LONG, id="id"), "100,000"),
     "tags": (many_tags, "5,000"),
     "beam": (lambda: tg.load(TRANSLATOR).predict(["ab"], beam=10**6), "100"),

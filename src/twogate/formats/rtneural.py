@@ -177,9 +177,7 @@ def _with_skip(chain: Chain, count: int) -> Chain:
     if count == inputs == outputs:
         return Chain([chain], skip=True)
     if count not in (1, outputs) or count > inputs:
-        raise ValueError(
-            f"a skip of {count!r} does not fit {inputs} inputs and {outputs} outputs"
-        )
+        raise ValueError(f"a skip of {count!r} does not fit {inputs} inputs and {outputs} outputs")
     pick = np.broadcast_to(np.eye(int(count), inputs, dtype=np.float32), (outputs, inputs))
     return Chain([Sum((chain.stages, (Dense(pick),)))])
 

@@ -1,13 +1,16 @@
 """Few long sequences, whose pooled states are normalised in training."""
 
+import itertools
+import signal
+
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import twogate as tg
 from twogate.api.training import prepare, split_options
-from twogate.tasks.supervised.small_sets import NormalisedNetwork
+from twogate.tasks.supervised.small_sets import MixedBatches, NormalisedNetwork
 
 
 def outlines(count, seed):
@@ -35,3 +38,21 @@ def test_going_on_starts_from_the_same_answers_and_normalises_as_the_saved_chain
     assert_allclose(network.to_chain(task.last_stage())(data[0]), model(data[0]), atol=1e-4)
     logits = network(data[0].astype("f4"), np.full(12, 60))
     assert_allclose(torch.softmax(logits, 1).detach(), model(data[0]), atol=1e-4)
+
+
+def test_a_cut_run_ends_as_an_unbroken_one(tmp_path, monkeypatch):
+    x, y = outlines(12, 0)
+    data = [case[: 40 + n] for n, case in enumerate(x)], y
+    options = {"hidden": 4, "epochs": 1, "progress": False, "output": tmp_path / "m.safetensors"}
+    whole, calls, loss = tg.train("classify", data, **options), itertools.count(), MixedBatches.loss
+
+    def cut(*arguments):
+        if next(calls) == 20:  # in the refit
+            signal.raise_signal(signal.SIGINT)
+        return loss(*arguments)
+
+    monkeypatch.setattr(MixedBatches, "loss", cut)
+    with pytest.raises(KeyboardInterrupt):
+        tg.train("classify", data, **options)
+    assert_array_equal(tg.train("classify", data, resume=True, **options)(x), whole(x))
+    assert next(calls) == 32
