@@ -61,7 +61,7 @@ def test_class_weights_move_the_answers_to_the_rare_label():
     y = rng.random(500) < 0.1
     x = rng.normal(y[:, None, None], 1.5, (500, 2, 1))
     plain, balanced = (
-        tg.train("classify", (x, y), class_weight=weights, **TINY).predict(x)["prediction"]
+        tg.train("classify", (x, y), class_weight=weights, lr=0.1, **TINY).predict(x)["prediction"]
         for weights in (None, "balanced")
     )
     assert plain[y].mean() < 0.2
