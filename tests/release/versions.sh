@@ -28,4 +28,4 @@ python -m pip install --quiet --no-compile --constraint "$folder/constraints.txt
   --upgrade --upgrade-strategy eager ".[test]"
 python --version
 python -m pip list --format freeze | grep -E '^(flax|jax|keras|numpy|onnx[a-z]*|pandas|torch)=='
-python -m pytest "$@"
+python -m pytest --continue-on-collection-errors "$@"

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from keras import layers as L
 from keras import ops
+from packaging.version import Version
 
 import twogate as tg
 from tests.formats.helpers import MASK, close, normal
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:.*does not support masking",  # Keras 3.16.0, at every recurrent layer
     "ignore:__array__ implementation:DeprecationWarning",
 )
+IS_OLD_KERAS = Version(keras.__version__) < Version("3.16")
 FIRST = {"data_format": "channels_first"}
 
 
@@ -173,6 +175,8 @@ def merges(x, h):
 
 def activations(x):
     names = [name for name in dir(keras.activations) if name[0] != "_"]
+    if IS_OLD_KERAS:  # whose sparsemax is another function, and is refused
+        names.remove("sparsemax")
     x = x * 3
     return [
         [L.Activation(n)(x) for n in names if n not in ("get", "threshold") and "serial" not in n],
@@ -232,6 +236,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:You might experience inconsistencies across backends")
 @pytest.mark.parametrize("build", FAMILIES, ids=lambda build: build.__name__)
 def test_each_layer_gives_kerass_numbers_here_and_in_onnx_runtime(build, tmp_path):
     model = model_of(build, *FAMILIES[build])
@@ -271,6 +276,7 @@ def masked(tokens, x):
     ]
 
 
+@pytest.mark.skipif(IS_OLD_KERAS, reason="Keras 3.10 itself fails on this model")
 def test_masks_go_where_keras_takes_them(tmp_path):
     tokens = np.random.default_rng(0).integers(1, 9, MASK.shape) * MASK
     x = normal(*MASK.shape, 4) * np.roll(MASK, 1, axis=0)[..., None]

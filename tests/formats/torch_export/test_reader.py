@@ -15,9 +15,12 @@ import twogate as tg
 import twogate.torch
 from tests.formats.onnx.traced import run
 from tests.formats.torch_export.everyday_torch import MODELS, Model, build, disturbed
+from tests.torch.helpers import from_torch
 from twogate.errors import ConversionError, InputError
 from twogate.formats.torch_export.exporters import quietly
 from twogate.formats.torch_export.flat import leaves
+
+NEWER_EXPORTER = from_torch("2.8", "the newer exporter takes no custom node")
 
 
 @pytest.fixture(autouse=True)
@@ -111,7 +114,7 @@ def ordinary_layers():
 
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_ordinary_layers_from_either_exporter(dynamo):
-    assert_exports(ordinary_layers(), torch.randn(2, 6, 8), dynamo)
+    assert_exports(ordinary_layers(), torch.randn(2, 6, 8), dynamo, None if dynamo else 20)
 
 
 class Stateful(nn.Module):
@@ -125,7 +128,8 @@ class Stateful(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("kind", "projection"), [(nn.LSTM, 0), (nn.LSTM, 2), (twogate.torch.LSTM, 0)]
+    ("kind", "projection"),
+    [(nn.LSTM, 0), pytest.param(nn.LSTM, 2, marks=NEWER_EXPORTER), (twogate.torch.LSTM, 0)],
 )
 def test_nested_states_are_flattened_named_and_carried(kind, projection):
     module, x = Stateful(kind(3, 4, 2, proj_size=projection)), torch.randn(6, 1, 3)
@@ -189,6 +193,7 @@ def test_the_module_is_left_as_it_was_and_nothing_is_printed(capfd):
     assert_computes(graph, module.eval(), x)
 
 
+@NEWER_EXPORTER
 def test_the_newer_exporter_takes_over(capfd):
     module = Model(
         lambda m, x: torch.fft.rfft(m.norm(m.rnn(x)[0])).abs(), rnn=nn.GRU(3, 4), norm=nn.RMSNorm(4)

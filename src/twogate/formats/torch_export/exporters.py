@@ -64,7 +64,10 @@ def traced(
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         module = torch.jit.trace(module, example, check_trace=False)  # type: ignore[no-untyped-call]
     names: dict[str, Any] = {"input_names": list(inputs), "output_names": outputs}
-    torch.onnx.export(module, example, file, dynamo=False, dynamic_axes=free, **names)
+    # Its latest opset, which older releases of PyTorch do not choose by themselves.
+    torch.onnx.export(
+        module, example, file, dynamo=False, opset_version=20, dynamic_axes=free, **names
+    )
     if watcher.reads_data:
         raise ConversionError(
             f"Python reads the values of a tensor at {watcher.reads_data}, so a trace would hold "
