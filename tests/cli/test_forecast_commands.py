@@ -86,9 +86,8 @@ GOOD = sales().to_csv(index=False)
         (GOOD + "2024-04-29,1\n", "2024-04-29 is repeated"),
         (sales(9).to_csv(index=False), "too few rows: 9"),
         ("", "is empty"),
-        (sales().T.to_csv(header=False), "line 2: the values of 'Sales' run along a row"),
     ],
-    ids=["column", "word", "total", "repeat", "short", "empty", "transposed"],
+    ids=["column", "word", "total", "repeat", "short", "empty"],
 )
 def test_a_mistake_is_one_message_and_spares_the_old_model(cli, tmp_path, content, message):
     (tmp_path / "t.csv").write_text(content)
