@@ -73,7 +73,7 @@ def with_reading(data: Data, **options: Any) -> Data:
     if reading == Reading():
         return data
     if isinstance(data, str | os.PathLike):
-        return cast(Data, _File(os.fspath(data), reading))
+        return cast(Data, _File(os.fsdecode(cast(Any, data)), reading))
     if hasattr(data, "columns") and hasattr(data, "attrs"):
         frame = cast(Any, data).copy(deep=False)
         frame.attrs = {_ATTRIBUTE: reading}
@@ -113,7 +113,7 @@ def recording() -> Iterator[Facts]:
     first.update(next(iter(files.values()), {}))
 
 
-def _checked(name: str, value: object) -> object:
+def _checked(name: str, value: object) -> Any:
     text = str(value)
     if name == "encoding":
         try:

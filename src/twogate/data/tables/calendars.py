@@ -18,7 +18,7 @@ WORKDAYS = "1111100"
 _MASKS = (WORKDAYS, *("0" * day + "1" + "0" * (6 - day) for day in range(7)), "1111110")
 
 
-def duration(seconds: NDArray[np.float64]) -> NDArray[np.timedelta64]:
+def duration(seconds: NDArray[np.floating[Any]]) -> NDArray[np.timedelta64]:
     return np.round(seconds * 1e6).astype("timedelta64[us]")
 
 
@@ -67,7 +67,7 @@ def in_months(
     """
     days = np.minimum(months.astype("M8[D]") + (day - 1), (months + 1).astype("M8[D]") - 1)
     if roll:
-        return np.busday_offset(days, more, "forward" if roll > 0 else "backward", weekmask)
+        days = np.busday_offset(days, more, "forward" if roll > 0 else "backward", weekmask)
     return np.asarray(days)
 
 

@@ -225,7 +225,8 @@ def parse_numeric_dates(
 ) -> Times:
     """Read numbers in one of `NUMERIC_FORMATS`. Those outside its range are NaT."""
     if "yy" in form:
-        rest, field = np.where(values % 1 == 0, values, np.nan), {}
+        field: dict[str, NDArray[np.float64]] = {}
+        rest = np.where(values % 1 == 0, values, np.nan)
         for name in re.findall("y+|d+|..?", form.replace("hhmm", "hhnn"))[::-1]:
             rest, field[name] = np.divmod(rest, 10 ** len(name))
         if "yy" in field:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Number
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -89,7 +89,7 @@ class TableReader:
             if markers and self._pool:
                 rows, steps, methods = self._pool
                 by_step = pd.Series(numbers.values[rows]).groupby(steps)
-                pooled = by_step.transform(methods.get(column, "mean"))
+                pooled = by_step.transform(cast(Any, methods.get(column, "mean")))
                 numbers.values[rows] = pooled.where(by_step.transform("count") > 0)
             self._read[column, markers] = numbers
         return self._read[column, markers]

@@ -129,8 +129,8 @@ class Spacing:
             return ~np.is_busday(times.astype("M8[D]"), self.weekmask)
         if not self.runs:
             return np.zeros(len(times), bool)
-        nearest = self.advance(times, np.zeros(len(times), np.int64), 1)
-        return np.asarray(abs(times - nearest) / SECOND > JITTER * self.size)
+        away: Times = times - self.advance(times, np.zeros(len(times), np.int64), 1)
+        return np.asarray(abs(away / SECOND) > JITTER * self.size)
 
     def floor(self, times: Times) -> Times:
         """The start of the step that each time falls in, unless all are on one grid already."""
