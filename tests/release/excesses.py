@@ -118,7 +118,7 @@ EXCESSES = {
     "written C": (lambda: export("out.c", 2), "16,777,216"),
     "identify": (lambda: tg.identify([np.ones(3)] * 17, np.ones((4, 1)), np.ones((4, 1))), "16"),
     "cell": (long_cell, "16,777,216"),
-    "line": (lambda: split(next(lines_of(io.StringIO("1," * 2**21)))), "1,048,576"),
+    "line": (lambda: split(next(lines_of(io.BytesIO(b"1," * 2**21)))), "1,048,576"),
     "number": (lambda: forecast(50, {"y": [*range(49), 1e35]}), "1e+30"),
     "words": (lambda: forecast(99, {"x": [f"w{n}" for n in range(99)]}, features="x"), "32"),
     "hidden": (lambda: forecast(hidden=10**6), "4,096"),

@@ -53,7 +53,9 @@ def decode(content: bytes, path: StrPath, expected: str = "a text file") -> Text
     except UnicodeError as error:
         raise FileError(refusal) from error
     unprintable = sum(not (c.isprintable() or c.isspace()) for c in text[:1000])
-    if b"\0" in content and unprintable > 10:
+    # Almost any bytes decode as UTF-16, but then to one long line without a space.
+    unbroken = len(text) > 100 and not (reading.encoding or re.search(r"[ ,\t\r\n]", text))
+    if b"\0" in content and (unprintable > 10 or unbroken):
         raise FileError(refusal)
     if (nul := text.rstrip("\0").find("\0")) >= 0:
         line = text.count("\n", 0, nul) + 1

@@ -1,3 +1,4 @@
+import contextlib
 from datetime import datetime
 
 import numpy as np
@@ -27,5 +28,8 @@ def test_what_is_no_time_is_not_read(cell):
 def test_parts_make_only_days_that_exist():
     grid = np.meshgrid([65.0, 1900, 2023, 2024], np.arange(14.0), np.arange(33.0))
     parts = dict(zip(("year", "month", "day"), (axis.ravel() for axis in grid), strict=True))
-    expected = pd.to_datetime(pd.DataFrame(parts), errors="coerce").to_numpy("datetime64[us]")
+    expected = np.full(grid[0].size, "NaT", "datetime64[us]")
+    for row, numbers in enumerate(zip(*parts.values(), strict=True)):
+        with contextlib.suppress(ValueError):
+            expected[row] = datetime(*map(int, numbers))
     np.testing.assert_array_equal(calendar_days(**parts), expected)

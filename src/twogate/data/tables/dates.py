@@ -237,7 +237,7 @@ def parse_numeric_dates(
         if "ww" in field:
             return iso_weeks(year, field["ww"])
         if "ddd" in field:
-            days = calendar_days(year, ones, ones) + duration((field["ddd"] - 1) * 86400)
+            days: Times = calendar_days(year, ones, ones) + duration((field["ddd"] - 1) * 86400)
             return np.where(days.astype("M8[Y]").astype(np.int64) + 1970 == year, days, NO_TIME)
         hour, minute, second = (field.get(name, 0 * ones) for name in ("hh", "nn", "ss"))
         hour[(hour > 24) | (minute > 59) | (second > 59)] = np.nan
