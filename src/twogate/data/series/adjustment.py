@@ -59,7 +59,8 @@ class Adjustment:
     def restore(self, y: Array, ends: NDArray[np.intp]) -> Array:
         """Undo that for forecasts (batch, horizon, targets, values)."""
         y = y + self._pattern(ends, 1, y.shape[1])[..., None]
-        return np.exp(y.clip(None, 300), out=y, where=self.logged[ends, None, :, None])
+        np.exp(y.clip(None, 300), out=y, where=self.logged[ends, None, :, None])
+        return y
 
     def _pattern(self, ends: NDArray[np.intp], first: int, count: int) -> Array:
         """The season and the drift (batch, count, targets), as known at `ends`."""

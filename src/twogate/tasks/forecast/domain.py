@@ -9,7 +9,8 @@ import numpy as np
 from twogate.core.arrays import Array
 from twogate.data.series.features import FeatureEncoding
 from twogate.data.series.history import Series
-from twogate.data.tables.spacing import JITTER, Spacing, Times
+from twogate.data.tables.calendars import JITTER, Times
+from twogate.data.tables.spacing import Spacing
 from twogate.tasks.forecast.linear import find_drift
 from twogate.tasks.forecast.outliers import ValueRange
 

@@ -94,7 +94,7 @@ class Regression:
         kernel = design @ design.T
         for rows, outputs in groups:
             values, vectors = np.linalg.eigh(kernel[np.ix_(rows, rows)])
-            yield design[rows].T @ vectors, values, vectors.T @ y[np.ix_(rows, outputs)]
+            yield design[rows].T @ vectors, values, vectors.T @ y[rows][:, outputs]
 
     def _moments(self, windows: Windows, spread: Array) -> tuple[Array, Array]:
         """Return XᵀX and Xᵀy."""

@@ -108,9 +108,8 @@ class Parts:
             steps = np.flatnonzero(part & (timeline.age >= lag))
             total = np.zeros((timeline.series[-1] + 1, values.shape[1]))
             np.add.at(total, timeline.series[steps], np.abs(values[steps] - values[steps - lag]))
-            return (
-                total / np.bincount(timeline.series[steps], minlength=len(total)).clip(1)[:, None]
-            )
+            counts = np.bincount(timeline.series[steps], minlength=len(total))
+            return np.asarray(total / counts.clip(1)[:, None])
 
         seasonal, step = mean_change(self.settings.cycle), mean_change(1)
         return np.where(seasonal, np.maximum(seasonal, _LEAST_SCALE * step), step)

@@ -69,6 +69,9 @@ class Task(lifecycle.Task[TrainableChain]):
     recipe = RECIPE
     method = 2
     older_methods = (1,)  # no adjustment, the squared error of all windows alike, and no fallback
+    skip: TunedRegression | None  # None if that of `init` is kept
+    linear: Linear
+    correction: Correction
 
     def __init__(
         self, data: Source, options: TrainingOptions, own: Options, init: Forecaster | None = None
