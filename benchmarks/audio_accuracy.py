@@ -1,4 +1,4 @@
-"""The table of docs/audio.md: default options on the output of an amplifier model.
+"""The figures of docs/audio.md: default options on the output of an amplifier model.
 
     python benchmarks/audio_accuracy.py AMPLIFIER [--seeds 3] [--cell gru]
 

@@ -44,6 +44,8 @@ def test_a_search_over_a_pipeline_of_ragged_cases():
     search = model_selection.GridSearchCV(steps, grid, cv=2, scoring="neg_log_loss")
     assert search.fit(RAGGED, CLASSES).best_params_["gru__lr"] == 0.05
     assert search.score(RAGGED, CLASSES) > -0.7
+    padded = [np.pad(x, [(0, 5 - len(x)), (0, 0)], constant_values=np.nan) for x in RAGGED]
+    np.testing.assert_array_equal(search.predict_proba(padded), search.predict_proba(RAGGED))
 
 
 def test_a_regressor_is_the_model_of_train():

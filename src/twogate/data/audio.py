@@ -106,7 +106,7 @@ def delay_between(x: Array, y: Array) -> int | None:
     if strength[peak] < 2 * others.max():
         return None
     rising = strength[max(peak - _OWN_LAG, 0) : peak + 1] > strength[peak] / 2
-    delay = _onset(*parts, peak - (len(rising) - 1 - int(rising.argmax())) - zero)
+    delay = _onset(parts[0], parts[1], peak - (len(rising) - 1 - int(rising.argmax())) - zero)
     return 0 if peak >= zero and delay <= _OWN_LAG else delay
 
 

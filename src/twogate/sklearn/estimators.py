@@ -20,7 +20,8 @@ from twogate.tasks.supervised.cases import TargetColumns
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _keep(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
 
     def _options(self) -> dict[str, Any]:
         """The parameters, as `train` takes them."""
@@ -103,11 +104,13 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         names = names if plain else given.astype(str)
         if isinstance(weights := self.class_weight, Mapping):
             options["class_weight"] = _weights_by_name(weights, classes, names)
-        y = given[codes] if codes.min() >= 0 else np.where(codes < 0, None, given[codes])
+        y = given[codes] if codes.min() >= 0 else np.array([*given.tolist(), None])[codes]
         y = Sequences.of(cases).like_x(y, True) if per_step else y
-        self.model_: Any = train("classify", (cases, y), **options | {"per_step": per_step})
+        options["per_step"] = per_step
+        model: Any = train("classify", (cases, y), **options)
+        self.model_ = model
         self.classes_: Array = classes
-        self._columns = [self.model_.labels.index(name) for name in names]
+        self._columns = [model.labels.index(name) for name in names]
         return self
 
     def predict_proba(self, X: Any) -> Any:
@@ -129,8 +132,8 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, over all cases or steps that have a label."""
         truth, predicted, weights = self._scored(X, y, sample_weight)
-        truth = pd.Series(truth.ravel()).infer_objects()
-        return float(accuracy_score(truth, predicted, sample_weight=weights))
+        labels = pd.Series(truth.ravel()).infer_objects()
+        return float(accuracy_score(labels, predicted, sample_weight=weights))
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
@@ -232,10 +235,11 @@ def _classes(labels: Array) -> Array:
 
 def _codes(labels: Array, classes: Array) -> Array:
     """Each label's place in `classes`; -1 for a missing one."""
-    codes = pd.Index(classes, object).get_indexer(pd.Index(labels := labels.ravel(), object))
+    labels = labels.ravel().astype(object)
+    codes: Array = pd.Index(classes.astype(object)).get_indexer(pd.Index(labels))
     if len(new := labels[(codes < 0) & ~pd.isna(labels)]):
         raise InputError(
-            f"y has the label {new[:1].tolist()[0]!r}, which the first fit had not. Set "
+            f"y has the label {new[0]!r}, which the first fit had not. Set "
             "warm_start=False to train a new model."
         )
     return codes

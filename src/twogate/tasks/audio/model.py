@@ -86,7 +86,7 @@ class Effect(ChainModel):
         self, x: ArrayLike, lengths: ArrayLike | None = None, mask: ArrayLike | None = None
     ) -> Array:
         if (samples := numbers(x, "x")).ndim == 1 and lengths is None and mask is None:
-            return played(self.chain, samples[None])[0]
+            return played(self.chain, samples[None]).ravel()
         return self.chain(samples, lengths, mask)
 
     def predict(

@@ -47,10 +47,10 @@ class Amplifier:
         """Without any learned initial state, which training's warm-up does without."""
         stages = list(chain.stages)
         before, after = (_popped_scale(stages, end) for end in (0, -1))
-        skip = (
-            len(stages) == 1 and isinstance(both := stages[0], Sum) and both.branches[1:] == ((),)
-        )
-        *stack, head = both.branches[0] if skip else stages
+        skip = False
+        if len(stages) == 1 and isinstance(both := stages[0], Sum) and both.branches[1:] == ((),):
+            stages, skip = list(both.branches[0]), True
+        *stack, head = stages
         if stack and isinstance(head, Dense) and all(isinstance(s, Recurrence) for s in stack):
             layer = as_layer(Chain([each.layer for each in stack if isinstance(each, Recurrence)]))
             if isinstance(layer, Recurrent) and layer.output_size == layer.hidden_size:

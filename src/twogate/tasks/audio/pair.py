@@ -63,8 +63,8 @@ class Pair:
             )
 
     def note_clipping(self) -> None:
-        runs = np.abs(self.y) >= _FULL_SCALE
-        runs = np.lib.stride_tricks.sliding_window_view(runs, _CLIPPED_RUN).all(axis=1)
+        full = np.abs(self.y) >= _FULL_SCALE
+        runs = np.lib.stride_tricks.sliding_window_view(full, _CLIPPED_RUN).all(axis=1)
         if (count := int(runs.sum())) and np.abs(self.y).max() <= 1:
             note(
                 f"{self.names[1]} is clipped, at full scale for {counted(count, 'sample')}. "
