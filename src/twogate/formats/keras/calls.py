@@ -10,6 +10,11 @@ from twogate.errors import ConversionError
 from twogate.formats.keras.tree import Node
 
 _CONSTANT = "_CONSTANT_VALUE"  # in Keras 2, in place of a layer's name
+# For Keras 3's layers, the arguments that come between the input and the mask.
+_BEFORE_MASK = {
+    **dict.fromkeys(("GRU", "LSTM", "SimpleRNN", "RNN", "Bidirectional"), 1),
+    **dict.fromkeys(("GlobalAveragePooling1D", "Softmax", "Attention", "AdditiveAttention"), 0),
+}
 
 Arguments = tuple[list[Any], dict[str, Any]]  # by position and by keyword
 
@@ -83,7 +88,10 @@ def calls_of(node: Node) -> list[Arguments]:
     calls: list[Arguments] = []
     for call in node.calls:
         if isinstance(call, dict) and "args" in call:
-            calls.append((decoded(call["args"]), decoded(call["kwargs"])))
+            arguments, keywords = decoded(call["args"]), decoded(call["kwargs"])
+            if not node.operation and _BEFORE_MASK.get(node.kind) == len(arguments) - 2:
+                keywords["mask"] = arguments.pop()
+            calls.append((arguments, keywords))
             continue
         # Keras 2 lists the tensors of the first argument, each with all the other arguments.
         entry = call

@@ -95,7 +95,8 @@ def of_live(keras: Any, live: Any, root: Node, excuse: str, model: object) -> Or
     """A model or a recurrent layer, which is left as it was found."""
     if root.kind in CELL_KINDS and root.kind.endswith("Cell"):
         live = keras.layers.RNN(live)
-    shapes = [x.shape for x in getattr(live, "inputs", None) or ()]
+    ports = getattr(live, "inputs", None) or ()
+    shapes, integers = [x.shape for x in ports], any("int" in str(x.dtype) for x in ports)
     batch = next((shape[0] for shape in [*shapes, *_state_shapes(live)] if shape[0]), None)
     time = shapes[0][1] if shapes and len(shapes[0]) > 1 else None
     if (time or 0) > _MOST_STEPS:
@@ -110,7 +111,7 @@ def of_live(keras: Any, live: Any, root: Node, excuse: str, model: object) -> Or
 
     # A chain keeps the masks that Keras 3.16.0 drops, and says so.
     padded = isinstance(model, Chain) and not Version(keras.__version__).drops_masks
-    return Original(runtime_name(keras), run, batch, time, padded, excuse)
+    return Original(runtime_name(keras), run, batch, time, padded, excuse, integers)
 
 
 def _state_shapes(live: Any) -> list[Any]:

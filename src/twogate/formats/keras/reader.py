@@ -131,6 +131,8 @@ def _contents(
     def original(model: object) -> Original:
         assert spec is not None
         excuse = "Keras runs it in 16 bits or fewer" * halves
+        if store.reordered:
+            excuse = "Keras loads the weights of a partly frozen layer out of order"
         if isinstance(origin, Path):
             return originals.of_file(origin, spec, root, version, excuse, model)
         return originals.of_live(_package_of(origin), origin, root, excuse, model)

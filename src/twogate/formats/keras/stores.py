@@ -19,6 +19,10 @@ from twogate.formats.limits import Budget
 from twogate.formats.safetensors.model_file import Json
 
 _DIRECTIONS = ("forward_layer", "backward_layer")
+# The order in which a layer makes its weights, and a MultiHeadAttention its projections.
+_WEIGHTS = ("kernel", "depthwise_kernel", "pointwise_kernel", "recurrent_kernel", "bias")
+_WEIGHTS += ("gamma", "beta", "moving_mean", "moving_variance")
+_PROJECTIONS = ("query", "key", "value", "attention_output")
 
 
 def text(value: object) -> str:
@@ -137,13 +141,30 @@ def _paired(nodes: Mapping[str, Node]) -> Node:
     return Node("Bidirectional", pair[0].name, children=pair)
 
 
+def _as_made(paths: list[str]) -> list[str]:
+    """A .h5 file lists frozen weights last. This puts each layer's back in order, by name."""
+    layers: dict[str, list[tuple[tuple[int, int], int]]] = {}  # each weight's rank and place
+    for place, path in enumerate(paths):
+        *folders, name = path.partition(":")[0].split("/")
+        within = folders and folders[-1] in _PROJECTIONS and len(folders) > 1
+        projection = _PROJECTIONS.index(folders.pop()) if within else 0
+        rank = projection, _WEIGHTS.index(name) if name in _WEIGHTS else -1
+        layers.setdefault("/".join(folders), []).append((rank, place))
+    ordered = list(paths)
+    for weights in layers.values():
+        if len({rank for rank, _ in weights if rank[1] >= 0}) == len(weights):
+            for (_, place), (_, source) in zip(weights, sorted(weights), strict=True):
+                ordered[place] = paths[source]
+    return ordered
+
+
 class ListStore(Store):
     """The layout of .h5: each of the model's layers lists the names of its weights, in order."""
 
-    def __init__(self, weights: list[tuple[str, Lazy]], name: str) -> None:
+    def __init__(self, weights: list[tuple[str, Lazy]], name: str, top: Store | None) -> None:
         # A stateful layer's state and a dropout's seed are listed too.
         self._weights = [w for w in weights if not re.search("rnn_state|seed_generator", w[0])]
-        self._name = name
+        self._name, self._top = name, top or self
 
     def arrays(self) -> list[Lazy]:
         return [array for _, array in self._weights]
@@ -154,13 +175,21 @@ class ListStore(Store):
         # Frozen weights are listed last, whichever direction they belong to.
         weights = sorted(self._weights, key=lambda w: not re.search("(^|/)forward_", w[0]))
         half = len(weights) // 2
-        return ListStore(weights[:half] if role == "forward_layer" else weights[half:], self._name)
+        own = weights[:half] if role == "forward_layer" else weights[half:]
+        return ListStore(own, self._name, self._top)
 
     def members(self, role: str, specs: list[Json]) -> list[Store]:
         if role == "cells":
+            counts = [2 + spec["config"].get("use_bias", True) for spec in specs]
+            named = [
+                [w for w in self._weights if w[0].split("/")[-2:-1] == [tree.name_of(spec)]]
+                for spec in specs
+            ]
             weights = iter(self._weights)
-            counts = (2 + spec["config"].get("use_bias", True) for spec in specs)
-            return [ListStore(list(itertools.islice(weights, n)), self._name) for n in counts]
+            listed = [list(itertools.islice(weights, count)) for count in counts]
+            if list(map(len, named)) == counts and named != listed:  # a frozen cell is listed last
+                listed, self._top.reordered = named, True
+            return [ListStore(own, self._name, self._top) for own in listed]
         names = {tree.name_of(spec) for spec in specs}
 
         def owner(path: str) -> str | None:
@@ -174,7 +203,7 @@ class ListStore(Store):
                 return self._weights
             return [w for w in self._weights if owner(w[0]) == tree.name_of(spec)]
 
-        return [ListStore(weights_of(spec), tree.name_of(spec)) for spec in specs]
+        return [ListStore(weights_of(spec), tree.name_of(spec), self._top) for spec in specs]
 
     def discover(self) -> list[Node]:
         folders: dict[str, list[tuple[str, Lazy]]] = {}
@@ -199,17 +228,20 @@ class LegacyStore(ListStore):
     """A whole model in the layout of .h5."""
 
     def __init__(self, file: Hdf5, root: str) -> None:
-        super().__init__([], "")
+        super().__init__([], "", None)
         self._layers = {}
         for layer in file.names(root, "layer_names"):
-            names = file.names(_join(root, layer), "weight_names")
+            listed = file.names(_join(root, layer), "weight_names")
+            names = _as_made(listed)
+            self.reordered |= names != listed
             weights: list[tuple[str, Lazy]] = [
                 (name, partial(file.read, _join(root, layer, name))) for name in names
             ]
-            self._layers[layer] = ListStore(weights, layer)
+            self._layers[layer] = ListStore(weights, layer, self)
 
     def members(self, role: str, specs: list[Json]) -> list[Store]:
-        return [self._layers.get(name, ListStore([], name)) for name in map(tree.name_of, specs)]
+        names = map(tree.name_of, specs)
+        return [self._layers.get(name, ListStore([], name, self)) for name in names]
 
     def discover(self) -> list[Node]:
         return [node for store in self._layers.values() for node in store.discover()]

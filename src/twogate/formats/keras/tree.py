@@ -63,6 +63,8 @@ class Node:
 class Store(ABC):
     """The weights of one layer and of all within it."""
 
+    reordered = False  # whether the file lists some layer's weights out of their order
+
     @abstractmethod
     def arrays(self) -> list[Lazy]: ...
 

@@ -70,7 +70,7 @@ def _count_calls(node: Node) -> int:
 def _takes_any_batch(source: OnnxSource, declared: Mapping[str, tuple[Shape, str]]) -> bool:
     """A model that records its batch may have constants or shapes of that size."""
     try:
-        for batch in (1, 2):
+        for batch in (1, 2, 3):  # a constant of 2 rows fits both 1 and 2
             shapes = ([batch, *(int(n or 1) for n in shape[1:])] for shape, _ in declared.values())
             pairs = zip(source.inputs.items(), shapes, strict=True)
             source.trace({name: placeholder(shape, x.dtype) for (name, x), shape in pairs})
