@@ -64,6 +64,48 @@ class TestKeras:
         with pytest.raises(ConversionError, match="differs" if disguised else "hard_sigmoid"):
             tg.from_keras(model.layers[0] if lone else model)
 
+    @pytest.mark.parametrize(
+        "build",
+        [
+            lambda x: L.GRU(3)(x, None, keras.ops.convert_to_tensor(X[..., 0] > 0)),
+            lambda x: L.Bidirectional(L.LSTM(2))(x, None, keras.ops.all(x > -1, -1)),
+            lambda x: L.GlobalAveragePooling1D()(sequences()(x), keras.ops.any(x >= 0, -1)),
+            lambda x: L.Softmax()(sequences(units=3)(x), x >= 0),
+        ],
+    )
+    def test_a_mask_given_by_position(self, build, tmp_path):
+        (model := functional(build)).save(path := tmp_path / "model.keras")
+        close(tg.load(path)(X), model(X))
+
+    def test_a_constant_for_each_of_two_rows(self):
+        x = keras.Input(X.shape[1:], batch_size=2)
+        model = keras.Model(x, L.Add()([L.GRU(3)(x), keras.ops.convert_to_tensor(normal(2, 3))]))
+        close(tg.from_keras(model)(X[:2]), model(X[:2]))
+
+    @pytest.mark.parametrize("dtype", ["int16", "uint8"])
+    def test_an_input_of_whole_numbers_passes_its_check(self, dtype):
+        model = keras.Sequential([keras.Input((None, 3), dtype=dtype), L.Dense(2), L.GRU(3)])
+        x = np.abs(3 * X).astype(dtype)
+        close(tg.from_keras(model)(x), model(x))
+
+    @pytest.mark.parametrize(
+        ("build", "frozen"),
+        [
+            (lambda x: L.RNN([L.GRUCell(3, name="first"), L.GRUCell(3)])(x), "/first/"),
+            (lambda x: L.GRU(3, use_bias=False)(x), "/kernel"),
+            (lambda x: L.BatchNormalization()(L.GRU(3)(x)), "/gamma"),
+            (lambda x: L.LayerNormalization()(L.GRU(3)(x)), "/gamma"),
+            (lambda x: L.GRU(3)(L.MultiHeadAttention(1, 3)(x, x)), "/query/"),
+        ],
+    )
+    def test_frozen_weights_which_h5_lists_last(self, build, frozen, cli, tmp_path):
+        model = functional(build)
+        for weight in model.weights:
+            weight.trainable &= frozen not in weight.path
+        model.save(path := tmp_path / "model.h5")
+        cli("convert", path, ours := tmp_path / "model.safetensors")
+        close(tg.load(ours)(X), model(X))
+
     def test_a_replaced_call(self):
         model = sequential(L.GRU(3), dense := L.Dense(1, name="head"))
         dense.call = lambda x: L.Dense.call(dense, x) + 1
@@ -230,6 +272,22 @@ class TestOnnx:
         tg.read_layers(self.written(tmp_path, graph_of(nodes, arrays), {"": 17}))
         assert ("pass that as h0" in caplog.text) == learned
 
+    @pytest.mark.parametrize(
+        ("nodes", "noted"),
+        [
+            ([("ReduceMean", ["X"], "mean"), ("Expand", ["mean", "shape"], "h")], True),
+            ([("Gather", ["X", "zero"], "h")], True),
+            ([("Tanh", ["cache"], "h")], True),
+            ([("ScatterND", ["cache", "zero", "B"], "c"), ("Gather", ["c", "one"], "h")], False),
+        ],
+    )
+    def test_a_start_is_noted_unless_it_is_the_callers(self, nodes, noted, tmp_path, caplog):
+        node, arrays = recurrent(extra=["", "h"])
+        nodes = [*(helper.make_node(kind, inputs, [y]) for kind, inputs, y in nodes), node]
+        arrays |= {"zero": [0], "one": [1], "shape": [1, 2, 4]}
+        tg.read_layers(self.written(tmp_path, graph_of(nodes, arrays, ["X", "cache"]), {"": 17}))
+        assert ("pass that as h0" in caplog.text) == noted
+
     def in_a_function(self, path, own, outer, nodes, arrays):
         imports = [helper.make_opsetid("", own)]
         function = helper.make_function("local", "F", ["X", *arrays], ["Y"], nodes, imports)
@@ -291,6 +349,23 @@ class TestStateDicts:
         assert f"although {prefix}{name} beside it" in printed
         assert "Checked" not in printed
 
+    @pytest.mark.parametrize(
+        ("file", "name", "shape"),
+        [("m.npz", "bias", (5,)), ("m.npz", "b", (2, 12)), ("m.pt", "time_step", ())],
+    )
+    def test_what_may_be_a_parameter_is_named(self, file, name, shape, tmp_path, caplog):
+        state = nn.GRU(3, 4, bias=False).state_dict() | {name: torch.ones(shape)}
+        path = tmp_path / file
+        torch.save(state, path) if file == "m.pt" else np.savez(path, **state)
+        tg.read_layers(path)
+        assert f"although {name} " in caplog.text
+
+    def test_a_scaler_of_the_data_is_named(self, tmp_path, caplog):
+        beside = {"scaler": {"mean": torch.ones(3)}, "grad_scaler": {"scale": torch.ones(1)}}
+        torch.save({"model": nn.GRU(3, 4).state_dict()} | beside, path := tmp_path / "m.pt")
+        tg.load(path)
+        assert "state dict: scaler.mean." in caplog.text
+
     def test_what_lies_around_a_layer_leaves_it_readable(self, tmp_path, caplog):
         gru = nn.GRU(3, 4)
         around = {"fc.weight": torch.ones(1, 4), "h0": torch.ones(4), "step": torch.ones(1)}
@@ -301,12 +376,13 @@ class TestStateDicts:
             same_weights(tg.read_layers(tmp_path / name)["gru"], tg.from_torch(gru))
         assert "although fc.weight is in the same module" in caplog.text
 
-    def test_shards_are_read_together(self, tmp_path):
+    def test_shards_are_read_together(self, cli, tmp_path):
         state = (gru := nn.GRU(3, 4, 2)).state_dict()
         paths = [tmp_path / f"model-0000{n}-of-00002.safetensors" for n in (1, 2)]
         for at, path in enumerate(paths):
             safetensors.torch.save_file({k: v for k, v in state.items() if f"l{at}" in k}, path)
         same_weights(tg.load(paths[0]), tg.from_torch(gru))
+        assert "would replace the input" in cli("convert", *paths).stderr
         paths[1].unlink()
         with pytest.raises(FileError, match="00002-of-00002"):
             tg.load(paths[0])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from twogate._files import StrPath, check_outputs
@@ -14,6 +15,7 @@ from twogate.errors import ConversionError, InputError
 from twogate.formats.contents import LOGGER, STATEFUL_ADVICE, Found, Settings
 from twogate.formats.report import Noted, Quantized, Report
 from twogate.formats.safetensors import model_file
+from twogate.formats.shards import shards_of
 from twogate.formats.targets import target_of
 from twogate.graph.model import Graph
 
@@ -50,7 +52,7 @@ def convert(
             options["shapes"], shapes = shapes, None
         model = models.loaded(source, contents, layer, shapes, constants, states)
         file.gave(model, contents, layer)
-        check_outputs([destination], [source, *options.values()])
+        check_outputs([destination], [source, *shards_of(Path(source)), *options.values()])
         if quantize is None:
             return Noted(models.save(model, destination, check=check, **options), notes)
         given = (options.pop(name, None) for name in ("sample", "data"))

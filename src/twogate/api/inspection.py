@@ -297,7 +297,7 @@ def _title(model: object, data: Any, layer: str | None) -> str:
     if isinstance(model, str | os.PathLike):
         name = Path(model).name if layer is None else f"{layer} of {Path(model).name}"
     elif isinstance(model, TaskModel):
-        name = f"A {model.task} model"
+        name = f"A model trained to {model.task}"
     elif isinstance(model, Recurrent):
         name = repr(model)
     else:

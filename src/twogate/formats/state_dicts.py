@@ -37,6 +37,11 @@ _ROLES = {"w": "weight", "b": "bias"}
 _TRAINING_STATE = re.compile(
     r"optim|sched|scaler|rng|random|loss|epoch|step|iter|callback|loops|^(best|val)|^acc|^lr$"
 )
+# Those of the names above that no cell's own parameter is likely to have.
+_PLAINLY_TRAINING = re.compile(
+    r"optim|sched|scaler|rng|loss|epoch|callback|loops|^(best|val)|^acc|^lr$"
+    r"|^(global_|train_|total_|num_|n_)?(step|iter|iteration)s?(_num)?$|random_state"
+)
 # By their names, arrays that act before or after a cell, and ones that are likely to act inside it.
 _AROUND_A_CELL = re.compile(
     r"(?i)_?([hc]_?0|\w*init\w*|hidden|fc|lin(ear)?|dense|head|out(put)?(_layer)?|classifier"
@@ -127,11 +132,18 @@ def _neighbours(
 
 
 def _fits_a_cell(get: Callable[[], Array], rows: int, hidden: int) -> bool:
-    """Whether an array has a number for each unit or gate, or a row for each gate."""
+    """Whether an array has a number for each unit, or a number, row or column for each gate."""
     with suppress(TwogateError, ValueError):  # it need not hold numbers
-        shape = get().shape
-        return shape in ((hidden,), (rows,)) or shape == (rows, hidden)
+        shape = get().squeeze().shape
+        gates = [(rows,), (rows // hidden, hidden), (rows, hidden), (hidden, rows), (2, rows)]
+        return shape in ((hidden,), (2 * rows,), *gates)
     return False
+
+
+def _may_be_a_parameter(name: str) -> bool:
+    """Whether only a part of its name suggests training, as in time_step, or it is a bias."""
+    partly = _TRAINING_STATE.search(name) and not _PLAINLY_TRAINING.search(name)
+    return bool(partly or re.search(r"(^|_)bias\d*$", name))
 
 
 def _is_raw_weight_of(prefix: str, name: str) -> bool:
@@ -182,9 +194,15 @@ def _model_arrays(arrays: Mapping[Key, Callable[[], Array]]) -> tuple[Arrays, li
         kept = {k: get for k, get in arrays.items() if k[: len(home)] == home}
         if wrapper and not any(re.search(r"(weight|bias)$", k[-1]) for k in arrays.keys() - kept):
             outside = (".".join(key) for key in arrays if key not in kept)
-            beside = [name for name in outside if not _TRAINING_STATE.search(name.lower())]
+            beside = [name for name in outside if _is_worth_naming(name.lower())]
             arrays = {key[len(home) :]: get for key, get in kept.items()}
     return {".".join(key): get for key, get in arrays.items()}, beside
+
+
+def _is_worth_naming(name: str) -> bool:
+    """A scaler's mean belongs to the model's data, and a GradScaler's scale to its training."""
+    scales_data = re.search(r"scaler.*(mean|std|min|max|cent)", name)
+    return bool(scales_data or not _TRAINING_STATE.search(name))
 
 
 def _layer(
@@ -242,6 +260,8 @@ def _layer(
     sizes = len(named["weight_ih_l0"]), layer.hidden_size
     if fitting := next((name for name in loose if _fits_a_cell(arrays[name], *sizes)), None):
         notes += (f"assumed PyTorch's own cell, although {fitting} beside it has a cell's shape",)
+    elif doubtful := [name for name in loose if _may_be_a_parameter(name)]:
+        notes += (f"assumed PyTorch's own cell, although {doubtful[0]} is beside it",)
     original = partial(of_state_dict, layer, named, arguments_of(layer))
     return Found(layer, "PyTorch", layer.parameter_count(), notes, original=original)
 

@@ -98,7 +98,8 @@ def refusal(network: Network, target: str) -> Iterator[None]:
         message = (
             f"Cannot convert exactly to {target}: {error}. These can run it: {', '.join(working)}."
         )
-        if target == "PyTorch" and not narrow:
+        learned = rewrites.starts_learned(rewrites.as_chain(network))
+        if target == "PyTorch" and not (narrow or learned):
             message += " In PyTorch, the layers of twogate.torch take these settings."
         raise ConversionError(message) from error
 

@@ -19,7 +19,8 @@ def command(
     destination: Annotated[
         Path,
         typer.Argument(
-            metavar="OUT", help="Ends in .safetensors, .onnx, .keras, .pt, .json or .c."
+            metavar="OUT",
+            help="Ends in .safetensors, .onnx, .keras, .pt, .json, .aidax, .nam or .c.",
         ),
     ],
     layer: options.Layer = None,

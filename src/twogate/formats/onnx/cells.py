@@ -25,6 +25,16 @@ _INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 _ATTRIBUTES = {"hidden_size", "direction", "layout", "linear_before_reset", "input_forget", "clip"}
 _ATTRIBUTES |= {"activations", "activation_alpha", "activation_beta", "output_sequence"}
 _DEFAULTS = {"gru": ["Sigmoid", "Tanh"], "lstm": ["Sigmoid", "Tanh", "Tanh"], "rnn": ["Tanh"]}
+# The operators that only move numbers, and the inputs that hold those. Streaming models keep many
+# layers' states in one input, where each ScatterND replaces another layer's.
+_MOVED = {
+    **dict.fromkeys(("Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze"), slice(1)),
+    **dict.fromkeys(("Transpose", "Slice", "Split", "Gather", "Expand", "Tile"), slice(1)),
+    "ScatterND": slice(1),
+    "Concat": slice(None),
+    "Where": slice(1, None),
+    "If": slice(0),
+}
 
 
 class _Function(NamedTuple):
@@ -50,17 +60,32 @@ def read_node(scope: Scope, node: onnx.NodeProto) -> Found:
     weights = {role: _weight(scope, role, inputs[role]) for role in "WRB" if role in inputs}
     starts = (inputs[role] for role in ("initial_h", "initial_c") if role in inputs)
     note = "the file starts it from a computed or fixed state that is not zero; pass that as h0"
-    notes = (note,) * any(_has_own_numbers(scope, start) for start in starts)
+    notes = (note,) * any(_is_the_files_own(scope, start, inputs["X"]) for start in starts)
     layer, count = layer_of(node, list(weights.values())), sum(a.size for a in weights.values())
     original = partial(originals.of_node, scope, node, weights)
     return Found(layer, "ONNX", count, notes, original=original)
 
 
-def _has_own_numbers(scope: Scope, name: str) -> bool:
-    """Whether stored floats other than zero go into a value, whatever its shape depends on."""
+def _is_the_files_own(scope: Scope, state: str, x: str) -> bool:
+    """Whether a state is anything but zeros, or a part of an input that is not the sequence's."""
+    if (whole := scope.constant(state)) is not None:
+        return bool(whole.any())
+    for home, name in scope.makers(state, _MOVED):
+        if name not in home.inputs:
+            if _has_numbers(home, name):
+                return True
+        elif any(name == other for _, other in scope.makers(x, _MOVED)):
+            return True
+    return False
+
+
+def _has_numbers(scope: Scope, name: str) -> bool:
+    """Whether inputs or stored floats other than zero go into a value, and not just its shape."""
     if (whole := scope.constant(name)) is not None:
         return bool(whole.any())
     for home, maker in scope.makers(name):
+        if maker in home.inputs:
+            return True
         node = home.producers.get(maker)
         if node and node.op_type == "ConstantOfShape":
             fill = attributes(node).get("value")

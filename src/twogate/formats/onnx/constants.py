@@ -1,7 +1,7 @@
 """The values that an ONNX graph fixes: initialisers, external data and constant expressions."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +77,13 @@ class Scope:
             for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
                 yield Scope(graph, self.opset, self._budget, self)
 
-    def makers(self, name: str) -> Iterator[tuple["Scope", str]]:
-        """The stored values and inputs whose numbers, not just shapes, a value is made of."""
+    def makers(
+        self, name: str, through: Mapping[str, slice] | None = None
+    ) -> Iterator[tuple["Scope", str]]:
+        """The stored values and inputs whose numbers, not just shapes, a value is made of.
+
+        With `through`, only those operators' inputs are followed, and any other's result is given.
+        """
         pending, seen = [(self, name)], set()
         while pending:
             scope, name = pending.pop()
@@ -88,10 +93,16 @@ class Scope:
                 continue
             seen.add((id(scope.graph), name))
             node = scope.producers.get(name)
-            if node is None or node.op_type in ("Constant", "ConstantOfShape"):
+            if (
+                node is None
+                or node.op_type in ("Constant", "ConstantOfShape")
+                or (through and node.op_type not in through)
+            ):
                 yield scope, name
             elif node.op_type not in ("Shape", "Size"):
-                used = node.input[:1] if node.op_type == "CastLike" else node.input
+                used = node.input[
+                    (through or {"CastLike": slice(1)}).get(node.op_type, slice(None))
+                ]
                 pending += [(scope, source) for source in used if source]
                 pending += [(s, y.name) for s in scope.subscopes(node) for y in s.graph.output]
 
