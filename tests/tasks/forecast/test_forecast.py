@@ -251,7 +251,7 @@ def test_ridge_with_gaps_equals_least_squares_on_each_outputs_own_rows(rows):
         known = np.isfinite(y[:, step, 0])
         design = np.column_stack([x[known].reshape(-1, 8), np.ones(known.sum())])
         padded = np.vstack([design, np.sqrt(5) * np.eye(9)])
-        expected = np.linalg.lstsq(padded, np.r_[y[known, step, 0], np.zeros(9)])[0]
+        expected = np.linalg.lstsq(padded, np.r_[y[known, step, 0], np.zeros(9)], None)[0]
         np.testing.assert_allclose(
             np.r_[fitted.weight[step], fitted.bias[step]], expected, atol=1e-9
         )

@@ -19,7 +19,7 @@ def test_the_baseline_of_steps_is_least_squares():
     y = x @ [3, 0.1] + rng.normal(size=(2, 2000))
     model = tg.train("regress", (x[:1], y[:1]), validation=(x[1:], y[1:]), **TINY)
     known, new = (np.column_stack([each, np.ones(2000)]) for each in x)
-    expected = np.sqrt(np.mean((new @ np.linalg.lstsq(known, y[0])[0] - y[1]) ** 2))
+    expected = np.sqrt(np.mean((new @ np.linalg.lstsq(known, y[0], None)[0] - y[1]) ** 2))
     assert model.report["baseline"]["rmse"] == pytest.approx(expected, rel=2e-3)
     assert model.report["rmse"] <= model.report["baseline"]["rmse"] * (1 + 1e-5)
 

@@ -187,7 +187,9 @@ def _rows_of_words(
                 "by a column called sentence."
             )
     else:  # a sentence may be named on its first row alone
-        ids = ids.astype(object).where(ids.map(_text) != "").ffill().fillna("")
+        named = (ids.map(_text) != "").to_numpy(bool)  # pandas 2's ffill would change the type
+        names = np.append(np.array([""], object), ids.astype(object).to_numpy()[named])
+        ids = pd.Series(names[named.cumsum()], ids.index, object, ids.name)
         if (ids != ids.shift()).sum() > ids.nunique():
             table.note(
                 f"{table.name}: some values of {ids.name!r} come back after others, and each run "

@@ -124,7 +124,7 @@ class Decoding:
         summary = xp.concatenate(ends, axis=1)[:, None]
         self._memory = chains["memory"](network.dropped(steps) if network.attention else summary)
         real = xp.arange(sources.shape[1]) < lengths[:, None, None]
-        self._real = xp.asarray(real, device=steps.device)
+        self._real = real if xp is np else xp.asarray(real, device=steps.device)
         starts = chains["start"](summary).reshape(len(steps), len(self._layers), -1)
         self.states: list[Any] = [
             (h, xp.zeros_like(h)) if network.state_count == 2 else h
