@@ -11,6 +11,7 @@ Times: TypeAlias = NDArray[Any]  # datetime64[us], or float64 where time is a pl
 
 DAY, WEEK = 86400.0, 604800.0
 SECOND = np.timedelta64(1, "s")
+ONE_DAY, ONE_MONTH = np.timedelta64(1, "D"), np.timedelta64(1, "M")
 MONDAY = np.datetime64("1970-01-05", "us")
 JITTER = 0.3  # of a step, that a row may lie off the grid
 EXCEPTIONS = 0.02  # the share of rows that may lie outside a calendar
@@ -65,7 +66,8 @@ def in_months(
 
     With `roll`, +1 or -1, that moves to the nearest day of `weekmask`, and then by `more` of them.
     """
-    days = np.minimum(months.astype("M8[D]") + (day - 1), (months + 1).astype("M8[D]") - 1)
+    last = (months + ONE_MONTH).astype("M8[D]") - ONE_DAY
+    days = np.minimum(months.astype("M8[D]") + (day - 1) * ONE_DAY, last)
     if roll:
         days = np.busday_offset(days, more, "forward" if roll > 0 else "backward", weekmask)
     return np.asarray(days)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from twogate.data.tables.calendars import MONDAY, WEEK, Times, duration
+from twogate.data.tables.calendars import MONDAY, ONE_DAY, ONE_MONTH, WEEK, Times, duration
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 STAMP = "datetime64[us]"
@@ -136,7 +136,7 @@ def _by_strptime(cells: Sequence[str], form: str, century: int | None) -> Timest
     if "%y" in form and (years := months[~np.isnat(months)].astype(np.int64) // 12 + 1970).size:
         oldest = _oldest_year((years % 100).tolist(), century)
         moved = months.copy()
-        moved[~np.isnat(months)] += 12 * (oldest + (years - oldest) % 100 - years)
+        moved[~np.isnat(months)] += 12 * (oldest + (years - oldest) % 100 - years) * ONE_MONTH
         times = moved + (times - months)
     return Timestamps({form: times}, offsets, oldest)
 
@@ -260,8 +260,8 @@ def calendar_days(
     valid = (year >= 1) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1) & (day < 32)
     valid &= (np.floor([year, month, day]) == [year, month, day]).all(axis=0)
     months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype(np.int64).astype("M8[M]")
-    days = months.astype("M8[D]") + np.where(valid, day - 1, 0).astype(np.int64)
-    return np.where(valid & (days < months + 1), days.astype(STAMP), NO_TIME)
+    days = months.astype("M8[D]") + np.where(valid, day - 1, 0).astype(np.int64) * ONE_DAY
+    return np.where(valid & (days < months + ONE_MONTH), days.astype(STAMP), NO_TIME)
 
 
 def iso_weeks(year: NDArray[np.float64], week: NDArray[np.float64]) -> Times:

@@ -146,7 +146,8 @@ class Spacing:
             return np.asarray(np.floor(times / self.size + 1e-9) * self.size)
         if self.unit == "month":
             months = times.astype("M8[M]")
-            return np.asarray((months - months.astype(np.int64) % int(self.size)), times.dtype)
+            past = months.astype(np.int64) % int(self.size)
+            return np.asarray(months - past * calendars.ONE_MONTH, times.dtype)
         return np.asarray(times - (times - MONDAY) % np.timedelta64(round(self.size * 1e6), "us"))
 
     def steps_between(self, times: Times) -> NDArray[np.float64]:
@@ -188,7 +189,7 @@ class Spacing:
         elif self.days:
             moved = calendars.in_months(cycles.astype("M8[M]"), np.array(self.days)[places])
         else:
-            months = starts.astype("datetime64[M]") + steps * int(self.size)
+            months = starts.astype("datetime64[M]") + steps * int(self.size) * calendars.ONE_MONTH
             first, roll, more = self.rule or (day, 0, 0)
             moved = calendars.in_months(months, first, int(roll), int(more), self.weekmask)
         return np.asarray(moved + (starts - days))
