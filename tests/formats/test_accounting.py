@@ -71,6 +71,9 @@ class TestKeras:
             lambda x: L.Bidirectional(L.LSTM(2))(x, None, keras.ops.all(x > -1, -1)),
             lambda x: L.GlobalAveragePooling1D()(sequences()(x), keras.ops.any(x >= 0, -1)),
             lambda x: L.Softmax()(sequences(units=3)(x), x >= 0),
+            lambda x: L.Attention()(
+                [sequences(units=3)(x), x], [keras.ops.convert_to_tensor(X[..., 0] >= 0)] * 2
+            ),
         ],
     )
     def test_a_mask_given_by_position(self, build, tmp_path):
@@ -82,7 +85,7 @@ class TestKeras:
         model = keras.Model(x, L.Add()([L.GRU(3)(x), keras.ops.convert_to_tensor(normal(2, 3))]))
         close(tg.from_keras(model)(X[:2]), model(X[:2]))
 
-    @pytest.mark.parametrize("dtype", ["int16", "uint8"])
+    @pytest.mark.parametrize("dtype", ["int16", "uint8", "bool"])
     def test_an_input_of_whole_numbers_passes_its_check(self, dtype):
         model = keras.Sequential([keras.Input((None, 3), dtype=dtype), L.Dense(2), L.GRU(3)])
         x = np.abs(3 * X).astype(dtype)
@@ -105,6 +108,12 @@ class TestKeras:
         model.save(path := tmp_path / "model.h5")
         cli("convert", path, ours := tmp_path / "model.safetensors")
         close(tg.load(ours)(X), model(X))
+
+    def test_numbered_names_in_models_nested_twice(self, tmp_path):
+        inner = keras.Sequential([L.Dense(3, name="dense")])
+        model = sequential(L.GRU(3), keras.Sequential([inner, L.Dense(3, name="dense_1")]))
+        model.save(path := tmp_path / "model.h5")
+        close(tg.load(path)(X), model(X))
 
     def test_a_replaced_call(self):
         model = sequential(L.GRU(3), dense := L.Dense(1, name="head"))

@@ -36,7 +36,7 @@ class Original:
     time: int | None = None
     padded: bool = True  # whether the two should also agree on rows with padding
     excuse: str = ""  # a known reason why the two may differ
-    whole_numbers: bool = False  # whether it casts a chain's input to integers
+    whole_numbers: bool = False  # whether it casts a chain's input to integers or booleans
 
 
 def runtime_name(module: Any) -> str:
@@ -84,7 +84,7 @@ def _pairs(
         raise NotRunError(f"its input is fixed at {batch:,} rows of {time:,} steps")
     x = random_batch(chain, batch, time, original.padded)
     if original.whole_numbers and not chain.takes_tokens:
-        x = np.rint(np.abs(x))
+        x = np.rint(np.abs(x)) % 2
     return [(chain(x), run([x])[0])], time
 
 

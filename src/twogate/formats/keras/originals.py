@@ -96,7 +96,7 @@ def of_live(keras: Any, live: Any, root: Node, excuse: str, model: object) -> Or
     if root.kind in CELL_KINDS and root.kind.endswith("Cell"):
         live = keras.layers.RNN(live)
     ports = getattr(live, "inputs", None) or ()
-    shapes, integers = [x.shape for x in ports], any("int" in str(x.dtype) for x in ports)
+    shapes, integers = [x.shape for x in ports], any("float" not in str(x.dtype) for x in ports)
     batch = next((shape[0] for shape in [*shapes, *_state_shapes(live)] if shape[0]), None)
     time = shapes[0][1] if shapes and len(shapes[0]) > 1 else None
     if (time or 0) > _MOST_STEPS:

@@ -201,7 +201,9 @@ class ListStore(Store):
         def weights_of(spec: Json) -> list[tuple[str, Lazy]]:
             if spec["class_name"] in tree.MODELS:  # its own name may be in no path
                 return self._weights
-            return [w for w in self._weights if owner(w[0]) == tree.name_of(spec)]
+            own = [w for w in self._weights if owner(w[0]) == tree.name_of(spec)]
+            # Beside its own name, a numbered one is that of a layer in another nested model.
+            return [w for w in own if tree.name_of(spec) in w[0].split("/")[:-1]] or own
 
         return [ListStore(weights_of(spec), tree.name_of(spec), self._top) for spec in specs]
 

@@ -129,7 +129,8 @@ def _input(t: Context, name: str, shape: Shape, dtype: str, several: bool) -> Va
 
 def _apply(t: Context, node: Node, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     """Call a layer, an operation or a model."""
-    masks = [mask if mask is None else t.value(mask, "b") for mask in _masks(keywords.get("mask"))]
+    each = _masks(keywords.get("mask"), arguments)
+    masks = [mask if mask is None else t.value(mask, "b") for mask in each]
     t = replace(t, node=node, mask_given=any(masks))
     if t.mask_given:
         given = iter(masks)
@@ -157,8 +158,11 @@ def _apply(t: Context, node: Node, arguments: list[Any], keywords: dict[str, Any
     return mapped(lambda x: x.bare(x.name), y) if settings.is_operation(node) else y
 
 
-def _masks(mask: Any) -> list[Any]:
-    """One for each tensor of the first argument."""
+def _masks(mask: Any, arguments: list[Any]) -> list[Any]:
+    """One for each tensor of the first argument. A constant may be a nested list itself."""
+    listed = isinstance(mask, list) and isinstance(arguments[0], list)
+    if listed and all(isinstance(m, Value | None) or np.ndim(m) > 1 for m in mask):
+        return list(mask)
     apart = isinstance(mask, dict | list) and all(isinstance(m, Value | None) for m in leaves(mask))
     return list(leaves(mask)) if apart else [mask]
 
