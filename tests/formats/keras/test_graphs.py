@@ -236,9 +236,10 @@ FAMILIES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:You might experience inconsistencies across backends")
 @pytest.mark.parametrize("build", FAMILIES, ids=lambda build: build.__name__)
 def test_each_layer_gives_kerass_numbers_here_and_in_onnx_runtime(build, tmp_path):
+    if IS_OLD_KERAS and build in (convolutions_1d, images):
+        pytest.skip("on PyTorch, older releases of Keras pad transposed convolutions otherwise")
     model = model_of(build, *FAMILIES[build])
     tg.save(agrees(model, tmp_path), path := tmp_path / "model.onnx", check=False)
     session, inputs = onnxruntime.InferenceSession(path), inputs_for(model, batch=2, time=8)

@@ -20,7 +20,7 @@ from twogate.errors import ConversionError, InputError
 from twogate.formats.torch_export.exporters import quietly
 from twogate.formats.torch_export.flat import leaves
 
-NEWER_EXPORTER = from_torch("2.8", "the newer exporter takes no custom node")
+NEWER_EXPORTER = from_torch("2.8", "the newer exporter is not used")
 
 
 @pytest.fixture(autouse=True)
@@ -72,6 +72,7 @@ QUICK = ("conv_in_front", "self_attention")
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in MODELS]
 )
+@NEWER_EXPORTER
 def test_an_everyday_model_from_the_newer_exporter(name):
     assert_exports(*build(name), dynamo=True)
 
@@ -213,6 +214,7 @@ def test_weight_norm_half_precision_and_torchscript():
     assert_computes(tg.from_torch(half, x.bfloat16()), half.float(), x)
 
 
+@NEWER_EXPORTER
 def test_a_size_that_the_trace_froze_is_fixed():
     graph = tg.from_torch(Model(lambda _, x: x / len(x)), torch.randn(2, 3))
     assert_same(graph(np.ones((2, 5), np.float32)), torch.full((2, 5), 0.5))

@@ -80,6 +80,8 @@ def captured(
     flat: Flat, inputs: Mapping[str, Tensor], outputs: list[str], free: Free, _: Watcher
 ) -> onnx.ModelProto:
     """By the exporter that is built on torch.export."""
+    if torch.__version__ < "2.8":  # it takes no custom node, and may trace past a decision
+        raise ConversionError(f"that needs PyTorch 2.8, found {torch.__version__}")
     module = copy_of(flat.module)
     for layer in module.modules():
         if isinstance(layer, nn.RNNBase):  # ours export as one node each, whatever their options
