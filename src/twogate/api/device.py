@@ -52,7 +52,7 @@ def export_c(
         raise InputError(f"The file name must end in .c, got {path}.")
     is_file = isinstance(sample, str | os.PathLike)
     if task and data is None and is_file and not str(sample).lower().endswith((".npy", ".npz")):
-        sample, data = None, cast("Source", sample)  # the task's own kind of file
+        sample, data = None, cast("tables.Source", sample)  # the task's own kind of file
     if data is not None and task is None:
         raise InputError("--data scores a trained task, and this model is none. Use --sample.")
     if data is not None and not int8:

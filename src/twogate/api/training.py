@@ -206,7 +206,7 @@ def prepare(
 
 
 def own_defaults(task: str) -> dict[str, Any]:
-    return vars(task_class(task).own_options()) | dict.fromkeys(READING_OPTIONS)
+    return {**vars(task_class(task).own_options()), **dict.fromkeys(READING_OPTIONS)}
 
 
 def _recorded_target(data: object, options: dict[str, Any]) -> StrPath | None:

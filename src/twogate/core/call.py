@@ -49,7 +49,8 @@ class Call(NamedTuple):
 
     def replace(self, **changes: Any) -> "Call":
         """`_replace`, in a form that the compiler of PyTorch 2.6 can follow."""
-        return Call(*[changes.get(name, self[at]) for at, name in _FIELDS])
+        values: list[Any] = [changes.get(name, self[at]) for at, name in _FIELDS]
+        return Call(*values)
 
     def sizes(self) -> tuple[int, int]:
         """The hidden size, and the size of h."""

@@ -62,8 +62,10 @@ def _to_bytes(
     network = rewrites.portable(network, target)
     if target == "PyTorch":
         return torch_writer.to_bytes(rewrites.as_layer(network))
-    if target in ("RTNeural", "NAM"):
-        return (nam if target == "NAM" else rtneural).to_bytes(network)
+    if target == "RTNeural":
+        return rtneural.to_bytes(network)
+    if target == "NAM":
+        return nam.to_bytes(network)
     chain = rewrites.as_chain(network)
     if target == "ONNX":
         from twogate.formats.onnx import writer as onnx_writer

@@ -20,8 +20,10 @@ from twogate.formats.safetensors.model_file import Json
 
 _DIRECTIONS = ("forward_layer", "backward_layer")
 # The order in which a layer makes its weights, and a MultiHeadAttention its projections.
-_WEIGHTS = ("kernel", "depthwise_kernel", "pointwise_kernel", "recurrent_kernel", "bias")
-_WEIGHTS += ("gamma", "beta", "moving_mean", "moving_variance")
+_WEIGHTS = (
+    *("kernel", "depthwise_kernel", "pointwise_kernel", "recurrent_kernel", "bias"),
+    *("gamma", "beta", "moving_mean", "moving_variance"),
+)
 _PROJECTIONS = ("query", "key", "value", "attention_output")
 
 
