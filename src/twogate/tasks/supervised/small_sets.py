@@ -111,6 +111,7 @@ class NormalisedNetwork(Network):
         """All but the dense stage; its weight and bias; and its inputs' mean and spread."""
         *others, last = stages
         assert isinstance(last, Dense)
+        assert last.bias is not None
         pooled = outputs_of(Chain([self.input_layer.to_stage(), *others]), self._sample)
         mean, variance = pooled.mean(axis=0, dtype=float), pooled.var(axis=0, dtype=float)
         return others, np.asarray(last.weight), last.bias, mean, np.sqrt(variance + _EPSILON)
