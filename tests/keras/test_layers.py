@@ -305,7 +305,9 @@ def test_what_is_saved_is_plain_keras(tmp_path, kernel_calls):
     assert len(kernel_calls) == 3
     for name in ("model.keras", "model.h5"):
         model.save(tmp_path / name)
-        loaded = keras.saving.load_model(tmp_path / name, compile=False)
+        # Keras 3.10 does not find the operation that makes the mask in its own .h5 files.
+        known = {"NotEqual": type(ops.not_equal(keras.Input((1,)), 0)._keras_history.operation)}
+        loaded = keras.saving.load_model(tmp_path / name, known, compile=False)
         assert type(loaded.layers[2].backward_layer) is layers.GRU
         agree(loaded.weights, model.weights, 0)
         agree(tg.load(tmp_path / name)(tokens), expected)
