@@ -131,3 +131,36 @@ def test_a_translator_keeps_a_batch_size_that_was_given(cli, tmp_path, given, si
         "train", "translate", data, "-o", tmp_path / "m.safetensors", "--json", *QUICK, *given
     )
     assert json.loads(result.stdout)["batch_size"] == size
+
+
+def test_a_model_remembers_whether_k_is_a_unit_or_a_thousand(tmp_path, caplog):
+    lettered = FRAME.assign(y=[f"{y / 10}K" for y in FRAME.y])
+    small = {"window": 7, "horizon": 2, "features": "none", "epochs": 1}
+    for options, scale, version in (({}, 0.1, 1), ({"magnitudes": ["y"]}, 100, 2)):
+        tg.save(train(lettered, **small, **options), tmp_path / "m.safetensors")
+        assert "name the column with magnitudes" in caplog.text.replace("--", "").replace("`", "")
+        model = tg.load(tmp_path / "m.safetensors")
+        assert version_of(model._to_stored()) == version
+        expected = model.predict(FRAME.assign(y=FRAME.y * scale)).y.to_numpy()
+        assert model.predict(lettered).y.to_numpy() == pytest.approx(expected)
+        streamed = last_answer(model, lettered.to_csv(index=False))
+        plain = last_answer(model, FRAME.assign(y=FRAME.y * scale).to_csv(index=False))
+        assert np.ravel(streamed) == pytest.approx(np.ravel(plain))
+
+
+@pytest.mark.parametrize(
+    ("start", "form", "options"),
+    [
+        ("1912", "%d/%m/%y", {"century": 1900}),
+        ("1912", "%y%m%d", {"century": 1900}),
+        ("2012", "%d-%m-%y", {"date_format": "dd-mm-yy"}),
+        ("2012", "%Y.%j", {"date_format": "%Y.%j"}),
+    ],
+)
+def test_a_model_remembers_how_its_dates_were_read(start, form, options):
+    days = pd.date_range(start, periods=71)
+    frame = FRAME.assign(date=days[:-1].strftime(form))
+    model = train(frame, window=7, horizon=2, features="none", epochs=1, **options)
+    assert model.predict(frame).date[0] == days[-1]
+    assert model.predict(frame[:9]).date[0] == days[9]
+    assert model.predict(FRAME.assign(date=DAYS.astype(str))).date[0].year == 2024

@@ -18,6 +18,9 @@ def options(
     ] = None,
     sheet: Annotated[str | None, option("NAME", "The sheet of a workbook.")] = None,
     decimal: Annotated[str | None, option(".|,", "The decimal mark.")] = None,
+    magnitudes: Annotated[
+        str | None, option("COLUMNS|none", "Where K, M and B multiply a number, and are no units.")
+    ] = None,
     date_format: Annotated[
         str | None, option("FORMAT", "Such as dd-mm-yyyy, yyyyww, number or %Y.%j.")
     ] = None,

@@ -34,6 +34,7 @@ class Reading:
     header: int | None = None  # its line, counted from 1; 0 if there is none
     sheet: str | None = None
     decimal: str | None = None
+    magnitudes: str | None = None  # the columns in which K is a thousand, with commas between
     date_format: str | None = None
     century: int | None = None  # of the oldest two-digit year
 
@@ -128,6 +129,8 @@ def _checked(name: str, value: object) -> Any:
         if text.lower() != "none" and not (text.isdecimal() and int(text[:12])):
             raise _refusal(name, "the number of its line, counted from 1, or none", value)
         return int(text[:12]) if text.isdecimal() else 0
+    elif name == "magnitudes" and isinstance(value, list | tuple):
+        return ",".join(map(str, value))
     elif name == "century":
         if not (len(text) == 4 and text.isdecimal() and text.endswith("00") and int(text)):
             raise _refusal(name, "a year such as 1900", value)

@@ -230,3 +230,51 @@ def test_names_of_zones_are_read(form):
 def test_the_cause_of_unreadable_times_is_named(cells, message):
     with pytest.raises(InputError, match=message):
         history(cells)
+
+
+def within(frequency, first, last):
+    times = pd.date_range("2016", "2022-12-31", freq=frequency)
+    day = times.month * 100 + times.day
+    return times[(day - first) % 1300 <= (last - first) % 1300]
+
+
+@pytest.mark.parametrize(
+    "season",
+    [
+        *((frequency, 401, 1031) for frequency in ("MS", "ME", "BME", "W", "B", "12h", "bh")),
+        ("D", 1215, 410),
+        ("MS", 901, 731),
+    ],
+)
+def test_a_closed_season_has_no_steps(season):
+    times = within(*season)
+    ahead = len(times) // 5
+    timeline, _ = history(times[:-ahead].delete(len(times) // 2))
+    assert pd.DatetimeIndex(timeline.times).equals(times[:-ahead])
+    assert pd.DatetimeIndex(timeline.following(ahead)).equals(times[-ahead:])
+    stored = from_json(Spacing, to_json(timeline.spacing))
+    last = history(times[-ahead:], stored)[0]
+    assert pd.DatetimeIndex(last.padded(2 * ahead, 1)[0].times).equals(times[-2 * ahead :])
+
+
+def test_a_closed_season_is_said_and_can_be_overruled_and_one_outage_is_none():
+    times = within("MS", 401, 1031)
+    spacing = history(times)[0].spacing
+    assert spacing.described() == "1 month, each year from 1 April to 31 October"
+    assert spacing.seasons == [7]
+    timeline, reader = history(times.union([pd.Timestamp("2022-11-01")]), spacing)
+    assert len(timeline) == 50
+    assert "2022-11-01 is in the closed season" in reader.table.notes[0]
+    for options in (Sampling("month"), Sampling(absent="zero")):
+        assert len(history(times, options)[0]) == 79
+    assert len(history(times[:14])[0]) == 19
+    assert len(history(DAYS.delete(range(100, 140)))[0]) == 400
+
+
+@pytest.mark.parametrize(
+    ("times", "form"),
+    [(MONTHS, "%y/%m/%d"), (MONTHS, "%d/%m/%y"), (DAYS, "%d%m%y"), (DAYS, "%m%d%y")],
+)
+def test_two_digit_fields_take_the_order_that_spaces_the_rows_evenly(times, form):
+    assert times_of(times.strftime(form)) == times.tolist()
+    assert times_of(sorted(times.strftime(form))) == times.tolist()

@@ -154,3 +154,9 @@ def test_a_wide_and_sparse_text_is_trimmed_or_refused(read):
     assert read("x,y" + "," * 16_000 + "\n" + "1,2\n" * 3000).cells.shape == (3000, 2)
     with pytest.raises(InputError, match="too sparse"):
         read("y," + ",".join(f"c{n}" for n in range(9000)) + "\n" + "1,2\n" * 3000)
+
+
+def test_years_above_a_header_of_words_do_not_turn_the_table(read):
+    years = ",".join(map(str, range(2010, 2017)))
+    table = read(f"Report,{years}\nid,y,a,b,c,d,e,f\n" + "x,1,2,3,4,5,6,7\n" * 3)
+    assert table.cells["y"].tolist() == ["1"] * 3

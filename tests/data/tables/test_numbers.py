@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from twogate.data.reading import Reading
 from twogate.data.tables import Table, TableReader
-from twogate.data.tables.numbers import NumberFormat, with_exponents
+from twogate.data.tables.numbers import NumberFormat
+from twogate.data.tables.schema import Usual
 from twogate.data.tables.table import Dialect
 from twogate.errors import InputError
 
@@ -93,10 +94,13 @@ def test_a_point_that_may_group_thousands_is_never_guessed(cells, separator):
     assert read(cells, separator, decimal=",")[-1] == 1200
 
 
-def test_magnitudes_do_not_depend_on_the_other_cells():
+def test_a_letter_on_every_cell_is_a_unit_unless_the_model_knows_better():
     assert read(["57.32K", "1.2M", "950", "$3B", "(2k)"]).tolist() == [57320, 1.2e6, 950, 3e9, -2e3]
-    assert read(["57.32K"]).tolist() == [57320]
-    assert with_exponents(["300K"], "Air temperature") == ["300K"]
+    assert read(["$57K", "$58K"]).tolist() == [57000, 58000]
+    assert read(["57.32K"], usual=Usual(magnitudes=("y",))).tolist() == [57320]
+    for unit in "KMB":
+        assert read([f"225.0{unit}", "n/a", f"226.5{unit}"])[::2].tolist() == [225, 226.5]
+    assert read(["100", "101.125"]).tolist() == [100, 101.125]
     assert read(["R$ 1.200,50"]).tolist() == [1200.5]
     assert read(["300 K", "301 K"]).tolist() == [300, 301]
     assert read(["5m", "6m"]).tolist() == [5, 6]

@@ -7,6 +7,7 @@ import pytest
 from twogate.data.tables import TableReader, read_table
 from twogate.data.tables.numbers import NumberFormat
 from twogate.data.tables.rows import ROWS_KEPT, RowReader, split
+from twogate.data.tables.schema import Usual
 from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.table import Dialect
 from twogate.errors import InputError
@@ -21,7 +22,7 @@ def records(lines, time=(), spacing=None, missing=(), usual_decimal=""):
     """The record of each row under the header, or the message that refused it."""
     header, found = split(lines[0]), []
     numeric = [name for name in header.cells if name not in (*time, "note")]
-    reader = RowReader(header, numeric, [], missing, usual_decimal, time, spacing)
+    reader = RowReader(header, numeric, [], missing, Usual(usual_decimal), time, spacing)
     for number, line in enumerate(lines[1:], 2):
         try:
             found.append(reader.read(number, split(line, header)))
@@ -93,7 +94,7 @@ def test_a_decimal_mark_outlasts_the_rows_that_showed_it():
 
 
 def test_a_row_read_alone_keeps_the_formats_that_it_fits():
-    reader = RowReader(split("x;y"), ["x", "y"], [], (), "")
+    reader = RowReader(split("x;y"), ["x", "y"], [], (), Usual())
     reader.keep(reader.read(2, split("2.5;2.5")))
     assert reader.read(3, split("7.000;1,5"), alone=True).numbers.tolist() == [7, 1.5]
 

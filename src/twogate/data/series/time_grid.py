@@ -80,7 +80,10 @@ def arrange(
     present = _in_order(table, clock, observed, ids, training=bool(sampling))
     if sampling:
         found = clock.format.spacing or Spacing.detect(present.times, present.age[1:] > 0)
-        present = replace(present, spacing=sampling.applied(found))
+        found = sampling.applied(found)
+        present = replace(
+            present, spacing=found if given else found.with_closed_season(present.times)
+        )
     step = present.spacing
     record(table.name, spacing=step.described())
     if step.resample:
@@ -92,6 +95,11 @@ def arrange(
             f"{present.where(int(closed.argmax()))}); training with {flag('spacing')} keeps all."
         )
         present = present[~closed]
+    if (unusual := step.out_of_season(present.times)).any():
+        table.note(
+            f"{present.where(int(unusual.argmax()))} is in the closed season, which forecasts "
+            f"skip: the model has steps of {step.described()}. Train it again if that has changed."
+        )
     reader.time_format = replace(clock.format, spacing=step)
     return _filled(table, present, training=bool(sampling))
 

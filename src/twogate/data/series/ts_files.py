@@ -14,7 +14,7 @@ from twogate._files import StrPath
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
 from twogate.data.files import read_lines
-from twogate.data.reading import record
+from twogate.data.messages import flag
 from twogate.data.tables import TableReader, as_written, read_table
 from twogate.data.tables.numbers import LARGEST_VALUE
 from twogate.errors import FileError, InputError
@@ -48,7 +48,10 @@ def _read_rows(path: StrPath) -> TsFile:
     values = np.column_stack([reader.measurements(step) for step in steps])
     within = np.logical_or.accumulate(np.isfinite(values)[:, ::-1], axis=1)[:, ::-1]
     within[:, 0] = True  # the archive pads short series with NaN
-    record(table.name, layout="a label and then a series on each row")
+    table.note(
+        f"Took each row of {table.name} as a label and then a series. For a row at each step, name "
+        f"the columns, as with {flag('id')}."
+    )
     table.log_notes()
     starts = np.append(0, within.sum(axis=1).cumsum())
     return TsFile(Ragged(values[within][:, None], starts), as_written(table.cells[label]).tolist())

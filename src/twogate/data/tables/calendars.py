@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Times: TypeAlias = NDArray[Any]  # datetime64[us], or float64 where time is a plain number
 
 DAY, WEEK = 86400.0, 604800.0
+YEAR_DAYS = 12 * 31
 SECOND = np.timedelta64(1, "s")
 ONE_DAY, ONE_MONTH = np.timedelta64(1, "D"), np.timedelta64(1, "M")
 MONDAY = np.datetime64("1970-01-05", "us")
@@ -28,7 +29,7 @@ def open_weekdays(times: Times) -> str:
     days = (times - MONDAY) / SECOND // DAY
     usual, weeks = _usual_values(days % 7), (days[-1] - days[0] + 1) / 7
     fill = len(days) / (weeks * len(usual))
-    shown = len(days) >= 15 and (fill > 0.7 or _beyond_chance(fill, weeks, 7))
+    shown = len(days) >= 15 and (fill > 0.7 or beyond_chance(fill, weeks, 7))
     return "".join("01"[day in usual or not shown] for day in range(7))
 
 
@@ -44,16 +45,14 @@ def open_times(times: Times, step: float) -> NDArray[np.float64]:
     fill = len(seconds) / (len(days) * len(clocks))
     if len(days) < 3 or len(seconds) < 2.5 * len(clocks):
         return none
-    if len(clocks) < DAY / step and fill < 0.8 and not _beyond_chance(fill, len(days), DAY / step):
+    if len(clocks) < DAY / step and fill < 0.8 and not beyond_chance(fill, len(days), DAY / step):
         return none
     # One weekend without rows may be an outage, unless the nights have none either.
     whole_days = len(clocks) * step == DAY
     weekdays = _usual_values(seconds // DAY % 7) if weeks > 1 + whole_days else np.arange(7)
     slots = (weekdays[:, None] * DAY + clocks).ravel()
     fewer = np.intersect1d(slots, _usual_values(seconds % WEEK))  # such as a short Saturday
-    if weeks > 2.5 and _beyond_chance(
-        len(seconds) / np.ceil(weeks) / len(fewer), weeks, len(slots)
-    ):
+    if weeks > 2.5 and beyond_chance(len(seconds) / np.ceil(weeks) / len(fewer), weeks, len(slots)):
         slots = fewer
     even = (np.diff(slots, append=slots[0] + WEEK) == step).all()
     return none if even or (len(slots) > WEEK / step and fill < 0.8) else slots
@@ -79,6 +78,26 @@ def day_numbers(times: Times) -> NDArray[np.int64]:
     return np.where(days == in_months(months, 31), 31, (days - months).astype(np.int64) + 1)
 
 
+def year_days(times: Times) -> NDArray[np.int64]:
+    """Count days from 1970 as if each month had 31, so that a date recurs every `YEAR_DAYS`."""
+    months = times.astype("M8[M]")
+    return np.asarray(31 * months.astype(np.int64) + (times.astype("M8[D]") - months).astype(int))
+
+
+def closed_season(times: Times, reach: int) -> tuple[int, ...]:
+    """The start and length, in `year_days`, of a part of the year that was passed over twice.
+
+    A month stays open to its end if that is less than `reach` days away.
+    """
+    days = year_days(times)
+    seen = np.unique(days % YEAR_DAYS)
+    gaps = np.diff(seen, append=seen[0] + YEAR_DAYS)
+    start, end = int(seen[gaps.argmax()]) + 1, int(seen[gaps.argmax()] + gaps.max())
+    start, end = start + -start % 31 * (-start % 31 < reach), end - end % 31 * (end % 31 < reach)
+    years = np.unique((days - start) // YEAR_DAYS)
+    return (start % YEAR_DAYS, end - start) if end - start >= 14 and len(years) > 2 else ()
+
+
 def monthly_rule(times: Times) -> tuple[tuple[int, ...], str]:
     """The arguments of `in_months` that give most of these times, if no fixed day does as well.
 
@@ -102,6 +121,6 @@ def _usual_values(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return distinct[~rare] if counts[rare].sum() <= EXCEPTIONS / 3 * len(values) else distinct
 
 
-def _beyond_chance(fill: float, repeats: float, slots: float) -> bool:
+def beyond_chance(fill: float, repeats: float, slots: float) -> bool:
     """Whether no slot would stay empty so often if a share `fill` of all were filled at random."""
     return bool(max(1 - fill, 0) ** repeats * slots < 0.05)

@@ -6,7 +6,7 @@ Cells arrive here trimmed, in lower case and in Unicode's form NFKC.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from functools import lru_cache
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twogate.data.tables.calendars import MONDAY, ONE_DAY, ONE_MONTH, WEEK, Times, duration
+from twogate.data.tables.spacing import Spacing
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 STAMP = "datetime64[us]"
@@ -30,7 +31,7 @@ SHORT_FORMATS = ("%y %m %d", "%m %y", "%y %m", "%y %b", "%Y %V", "%Y %y")
 # Dates packed into a number; and Unix time's ticks in a second.
 PACKED = ("yyyymmdd", "yyyymm", "yyyyww", "yyyyddd", "yyyyq")
 PACKED_TIMES = ("yyyymmddhh", "yyyymmddhhmm", "yyyymmddhhmmss")
-PACKED_RARELY = ("yymmdd", "yymmddhh", "ddmmyyyy", "mmddyyyy")
+PACKED_RARELY = ("yymmdd", "ddmmyy", "mmddyy", "yymmddhh", "ddmmyyyy", "mmddyyyy")
 _TICKS = {"unix s": 1, "unix ms": 1e3, "unix us": 1e6, "unix ns": 1e9}
 SPREADSHEET_DAYS = "spreadsheet days"
 NUMERIC_FORMATS = (*PACKED, *PACKED_TIMES, SPREADSHEET_DAYS, *_TICKS, *PACKED_RARELY)
@@ -104,9 +105,7 @@ def parse_timestamps(
         return _by_strptime(cells, formats[0], century)
     days: dict[str, int] = {}  # each is parsed once
     codes, seconds, offsets = [], [], []
-    for match in filter(
-        None, map(_DAY_AND_CLOCK.fullmatch, with_colons(cells))
-    ):  # every cell matches
+    for match in _days_and_clocks(cells):
         codes.append(days.setdefault(match["day"], len(days)))
         seconds.append(_seconds(match) if match["hour"] else 0)
         offsets.append(np.inf if match["place"] else _offset(match["zone"]))
@@ -166,10 +165,12 @@ def with_colons(cells: Sequence[str], alone: bool = False) -> Sequence[str]:
     return cells
 
 
+def _days_and_clocks(cells: Sequence[str]) -> Iterator[re.Match[str]]:
+    return filter(None, map(_DAY_AND_CLOCK.fullmatch, with_colons(cells)))  # every cell matches
+
+
 def _days_of(cells: Sequence[str]) -> list[str]:
-    return [
-        match["day"] for match in filter(None, map(_DAY_AND_CLOCK.fullmatch, with_colons(cells)))
-    ]
+    return [match["day"] for match in _days_and_clocks(cells)]
 
 
 def are_days(cells: Sequence[str]) -> NDArray[np.bool_]:
@@ -194,6 +195,9 @@ def likely_formats(cells: Sequence[str], monthly: bool = False) -> tuple[str, ..
         elif form == "%y %m %d":  # unless it is one day of each year, such as 31/12/19
             yearly = not changes["y"] + changes["m"] and not 1 < int(parts[0, 0]) < 28
             fits = changes["d"] == 1 and max(changes["y"], changes["m"]) < 0.3 and not yearly
+            if len(days) >= 12 and changes["y"] < 0.5:  # far more even steps settle it
+                own, *others = (_unevenness(days, f) + 1 for f in (form, "%d %m %y", "%m %d %y"))
+                fits = own < min(others) * (10 if fits else 0.1)
         else:
             fits = (monthly or changes["y"] > 0) and changes.pop("y") < 0.3 < min(changes.values())
         if fits:
@@ -203,6 +207,11 @@ def likely_formats(cells: Sequence[str], monthly: bool = False) -> tuple[str, ..
     parts = np.array([day.split() for day in days])
     first, second = (parts[1:] != parts[:-1]).sum(axis=0)
     return () if parts[0, 0].isdecimal() or second > first else DAY_FORMATS
+
+
+def _unevenness(days: Sequence[str], form: str) -> float:
+    times = np.unique(parse_timestamps(days, [form]).readings[form])
+    return np.inf if np.isnat(times).any() else Spacing.detect(times).unevenness(times)
 
 
 def format_name(form: str) -> str:

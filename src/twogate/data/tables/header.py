@@ -97,7 +97,8 @@ class Grid:
         top = filled[:TOP_ROWS]
         usual = median_high(_extent(cells) for _, cells in top)
         wide = [row for row in top if 2 * _count(row[1]) > usual] or top
-        if times_among(wide[0][1]) and wanted.count_in(wide[0][1][-3:]) == 0:
+        names = any(wanted.count_in(c) and _words(c) == _count(c) > 1 for _, c in wide)
+        if not names and times_among(wide[0][1]) and wanted.count_in(wide[0][1][-3:]) == 0:
             return wide[0], True
 
         def merit(row: Row) -> tuple[int, ...]:

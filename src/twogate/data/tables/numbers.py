@@ -29,7 +29,6 @@ _CURRENCY = re.compile(r"(?:\b[a-z]{1,2}(?=\$))?[$€£¥₹₩₽₺₪฿]")
 _AFFIXES = re.compile(r"([a-z]{3} )?[\d\s.,()+-]+?(%|(?!e[+-]?\d)(?:°|[^\W\d_])\S{0,9})?")
 _EXPONENTS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9", "bn": "e9"}
 _MAGNITUDE = re.compile(r"(?m)(?<=\d)(?:[kKMB]|bn)(?=\)?(?: ?[$€£¥])?$)")
-_KELVINS = re.compile(r"(?i)(?<![a-z])temp|kelvin")  # in a column's name
 _ADORNMENT = re.compile(r"[^0-9.,e+-]")
 _SHAPE = str.maketrans("23456789", "1" * 8)  # a grammar tells only 0 from the other digits
 _MARKED = re.compile(r"\d[.,]\d")
@@ -100,6 +99,7 @@ class NumberFormat:
     currency: str = ""  # a symbol that any cell may have
     prefix: str = ""  # every cell has these two
     suffix: str = ""
+    magnitudes: bool = False  # whether cells first go through `with_exponents`
 
     @classmethod
     def infer(cls, cells: Sequence[str]) -> NumberFormat:
@@ -162,9 +162,9 @@ class NumberFormat:
         return "-" + cell[:-1] if cell.endswith("-") else cell
 
 
-def with_exponents(cells: list[str], column: str) -> list[str]:
+def with_exponents(cells: list[str]) -> list[str]:
     """Respell 57.32K as 57.32e3. These cells keep their case, since 5m is metres or minutes."""
-    if not _MAGNITUDE.search("\n".join(cells)) or _KELVINS.search(column):
+    if not _MAGNITUDE.search("\n".join(cells)):
         return cells
     return [_MAGNITUDE.sub(lambda match: _EXPONENTS[match[0]], cell) for cell in cells]
 

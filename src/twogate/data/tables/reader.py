@@ -24,7 +24,7 @@ from twogate.data.tables.numbers import (
     Numbers,
     with_exponents,
 )
-from twogate.data.tables.schema import Schema
+from twogate.data.tables.schema import Schema, Usual
 from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.table import Table, as_text, fold
 from twogate.data.tables.time_format import Clock, TimeFormat, part_of
@@ -36,20 +36,20 @@ _KIND_ROWS, _MARK_ROWS = 500, 2000  # that show what a column holds, and the tab
 class TableReader:
     """Reads the columns of one table, on that table's own terms.
 
-    `usual_decimal` is what a model remembers, and counts only where the table leaves the mark open.
+    `usual` is what a model remembers, and counts only where the table leaves a choice.
     """
 
     def __init__(
         self,
         table: Table,
         missing: Sequence[str] = (),
-        usual_decimal: str = "",
+        usual: Usual | None = None,
     ):
-        self.table = table
+        self.table, self._usual = table, usual or Usual()
         self.number_formats: dict[str, NumberFormat] = {}
         self.time_format: TimeFormat | None = None
         self._missing = MissingValues(tuple(marker.strip().lower() for marker in missing))
-        self._decimal, self._usual_decimal = table.reading.decimal, usual_decimal
+        self._decimal = table.reading.decimal
         self._read: dict[tuple[str, bool], Numbers] = {}
         self._marks: set[str] = set()
         self._pool: tuple[NDArray[Any], NDArray[Any], Mapping[str, str]] | None = None
@@ -63,6 +63,10 @@ class TableReader:
     def unusual_decimal(self) -> str:
         """The mark that a later table of this kind may need to be told: "" for a plain point."""
         return self._decimal or ("," if self._table_mark == "," else "")
+
+    def with_magnitudes(self, columns: Sequence[str]) -> tuple[str, ...]:
+        """Those of the columns read so far in which K was a thousand."""
+        return tuple(c for c in columns if self.number_formats.get(c, NumberFormat()).magnitudes)
 
     def texts(self, column: str, most: int | None = None) -> list[str]:
         """The first `most` cells, trimmed and in lower case."""
@@ -82,8 +86,7 @@ class TableReader:
                 values = cells.to_numpy(np.float64, na_value=np.nan)
             else:
                 stored = _stored_as_numbers(cells)
-                texts = missing.blanked(self._spelled_out(column, cells.mask(stored)))
-                values = np.array(self._number_format(column, texts).parse(texts))
+                values = np.array(self._parsed(column, cells.mask(stored), missing))
                 values[stored] = cells[stored].to_numpy(np.float64)
             numbers = missing.numbers(values)
             if markers and self._pool:
@@ -133,13 +136,13 @@ class TableReader:
             offsets = (local - utc) / np.timedelta64(1, "s")
             clock = form.completed(self, {"": local}, offsets, cells.dt.tz)
         else:
-            clock = form.read(self)
+            clock = self._near_training(form.read(self), form)
         self.time_format = form = clock.format
         ends = pd.Series(clock.times).agg(["min", "max"])
         span = [str(end).removesuffix(".0") for end in ends.astype("str")]
         shown = f"{quoted(form.columns)}, from {span[0]} to {span[1]}{' UTC' * bool(form.shown_in)}"
         record(self.table.name, time=shown, date_format=form.name)
-        if form.oldest and form.oldest < 2000 and not form.century:
+        if form.oldest and form.oldest < 2000 and not (form.century or self._usual.year):
             self.table.note(
                 f"Took the two-digit years to start in {form.oldest}; {flag('century')} says "
                 "otherwise."
@@ -173,6 +176,15 @@ class TableReader:
         spelled = dates.with_colons(texts, True) if named or not _mostly(r"\d*", texts) else texts
         return _mostly(doubtful + dates.CLOCK.pattern, spelled)
 
+    def _near_training(self, clock: Clock, form: TimeFormat) -> Clock:
+        """Move two-digit years to the century in which they end nearest to a model's own."""
+        if form.century or not self._usual.year or clock.times.dtype.kind != "M":
+            return clock
+        years = pd.DatetimeIndex(clock.times).year.dropna()
+        if len(years) and (centuries := round((self._usual.year - years.max()) / 100)):
+            return replace(form, century=int(years.min() // 100 + centuries) * 100).read(self)
+        return clock
+
     def _time_format(self, columns: tuple[str, ...], spacing: Spacing | None) -> TimeFormat:
         first, *others = columns
         if others and part_of(first) == "year":
@@ -183,7 +195,9 @@ class TableReader:
         dtype = self.table.cells[first].dtype
         if isinstance(dtype, pd.PeriodDtype) or pd.api.types.is_datetime64_any_dtype(dtype):
             return TimeFormat(columns, "stored", (), worded, spacing)
-        given, century = self._given_formats, self.table.reading.century
+        given, century = _named_formats(self.table.reading.date_format), self.table.reading.century
+        if given is None and self._fits(first, usual := _named_formats(self._usual.date_format)):
+            given = usual
         if given is not None:
             numeric = not given or given[0] in dates.NUMERIC_FORMATS
             kind: Literal["numbers", "text"] = "numbers" if numeric else "text"
@@ -200,41 +214,58 @@ class TableReader:
         formats = tuple(form for form in dates.NUMERIC_FORMATS if form not in doubtful)
         return TimeFormat(columns, "numbers", formats, worded, spacing, century=century)
 
-    @cached_property
-    def _given_formats(self) -> tuple[str, ...] | None:
-        """The user's format of dates; none for plain numbers."""
-        if (given := self.table.reading.date_format) is None or "%" in given:
-            return None if given is None else (given,)
-        known = {dates.format_name(f): (f,) for f in dates.FORMATS}
-        name = re.sub(r"[\s/.,_-]+", "-", given.strip().lower()).replace("mmm", "mon")
-        if name != "number" and name not in known:
-            raise InputError(
-                f"{flag('date_format')} takes a pattern of strptime's, number, or one of "
-                f"{', '.join(known)}; got {given!r}."
-            )
-        return known.get(name, ())
-
     def fits_date_format(self, column: str) -> bool:
         """Whether the first cell is a date in the user's format."""
-        (form, *_), top = self._given_formats or ("",), self.texts(column, 1)
-        if form in dates.NUMERIC_FORMATS:
-            return not np.isnat(dates.parse_numeric_dates(self.attempt(column).values[:1], form))
-        return bool(form) and not np.isnat(dates.parse_timestamps(top, [form]).readings[form])
+        return self._fits(column, _named_formats(self.table.reading.date_format), 1)
 
-    def _spelled_out(self, column: str, cells: pd.Series) -> list[str]:
+    def _fits(self, column: str, formats: Sequence[str] | None, most: int | None = None) -> bool:
+        if not formats:
+            return False
+        texts = self.texts(column, most)
+        if (form := formats[0]) in dates.NUMERIC_FORMATS:
+            times = dates.parse_numeric_dates(self.attempt(column, False).values[:most], form)
+        else:
+            times = dates.parse_timestamps(texts, [form]).readings[form]
+        return bool(any(texts) and (np.isnat(times) == [not text for text in texts]).all())
+
+    def _parsed(self, column: str, cells: pd.Series, missing: MissingValues) -> list[float]:
         written = as_text(cells).tolist()
-        texts = with_exponents(written, column)
-        lowered = [text.lower() for text in texts[:_KIND_ROWS]]
-        if texts is not written and NumberFormat.infer(lowered).reads_most(lowered):
-            self.table.note(
-                f"Took K, M and B in column {column!r} as thousands, millions and billions. A unit "
-                "needs a space before it."
-            )
-        return [text.lower() for text in texts]
+        texts = scaled = missing.blanked([text.lower() for text in written])
+        if (respelled := with_exponents(written)) is not written:
+            scaled = [text and cell.lower() for text, cell in zip(texts, respelled, strict=True)]
+        form = self.number_formats.get(column)
+        magnitudes = form.magnitudes if form else self._has_magnitudes(column, texts, scaled)
+        texts = scaled if magnitudes else texts
+        return self._number_format(column, texts, magnitudes).parse(texts)
 
-    def _number_format(self, column: str, cells: list[str]) -> NumberFormat:
+    def _has_magnitudes(self, column: str, texts: list[str], scaled: list[str]) -> bool:
+        """Whether K is a thousand. One letter on every cell may as well be kelvins or bytes."""
+        given, option = self.table.reading.magnitudes, flag("magnitudes")
+        named = self._usual.magnitudes if given is None else self.table.split_names([given])
+        if fold(column) in map(fold, named):
+            return True
+        if scaled is texts or given is not None:
+            return False
+        top = list(filter(None, scaled))[:_KIND_ROWS]
+        if not (top and (form := NumberFormat.infer(top)).reads_most(top)):
+            return False
+        size, mean = np.median(np.abs(form.parse(top))), abs(self._usual.means.get(fold(column), 0))
+        as_in_training = mean > 100 and mean / 10 < size < 10 * mean
+        if (unit := NumberFormat.infer(texts).suffix) and not as_in_training:
+            self.table.note(
+                f"Took the {unit.upper()} on every cell of column {column!r} as its unit. If it "
+                f"multiplies the number, name the column with {option}."
+            )
+            return False
+        self.table.note(
+            f"Took K, M and B in column {column!r} as thousands, millions and billions; "
+            f"{option} none says otherwise."
+        )
+        return True
+
+    def _number_format(self, column: str, cells: list[str], magnitudes: bool) -> NumberFormat:
         if column not in self.number_formats:
-            form = NumberFormat.infer(cells)
+            form = replace(NumberFormat.infer(cells), magnitudes=magnitudes)
             if self._decimal:
                 form = replace(form, decimal=self._decimal, certain=True)
             elif (row := form.ambiguous(cells)) is not None:
@@ -250,13 +281,15 @@ class TableReader:
         english, option = form.currency in ("$", "£", "us$"), flag("decimal")
         if mark := "." if english and "," in cells[row] else self._table_mark:
             return mark
-        if mark := self._usual_decimal:
+        if mark := self._usual.decimal:
             self.table.note(
                 f"Took {mark!r} as the decimal mark, as in training; {option} names the other."
             )
             return mark
-        # Prices seldom have three decimals, and 1.200 seldom follows 950.
-        hundreds = any(re.fullmatch(r"-?\d{3}", digits) for digits in form.digits(cells))
+        # Prices seldom have three decimals, and 1.2 seldom follows 950, though 101.125 follows 100.
+        value = form.parse(cells[row : row + 1])[0]
+        whole = (abs(int(n)) for n in form.digits(cells) if re.fullmatch(r"-?\d{3}", n))
+        hundreds = max(whole, default=0) > 30 * abs(value)
         grouped = "." in cells[row] and (hundreds or (form.currency and not english))
         if grouped or self.table.separator == ";":
             raise self.refusal(
@@ -266,7 +299,6 @@ class TableReader:
                 f"decimal mark with {option} . or {option} ,",
             )
         if form.currency or form.prefix or form.suffix or "," in cells[row]:
-            value = form.parse(cells[row : row + 1])[0]
             self.table.note(f"Took {cells[row]!r} as {value:g}; {option} , reads it the other way.")
         return "."
 
@@ -276,6 +308,20 @@ class TableReader:
         columns = (_lowered(top[c].mask(_stored_as_numbers(top[c]))) for c in top)
         marks = {NumberFormat.infer(self._missing.blanked(c)).decimal for c in columns} - {""}
         return marks.pop() if len(marks) == 1 else ""
+
+
+def _named_formats(given: str | None) -> tuple[str, ...] | None:
+    """The user's format of dates; none for plain numbers."""
+    if not given or "%" in given:
+        return (given,) if given else None
+    known = {dates.format_name(f): (f,) for f in dates.FORMATS}
+    name = re.sub(r"[\s/.,_-]+", "-", given.strip().lower()).replace("mmm", "mon")
+    if name != "number" and name not in known:
+        raise InputError(
+            f"{flag('date_format')} takes a pattern of strptime's, number, or one of "
+            f"{', '.join(known)}; got {given!r}."
+        )
+    return known.get(name, ())
 
 
 def _stored_as_numbers(cells: pd.Series) -> NDArray[np.bool_]:

@@ -24,7 +24,7 @@ from twogate.data.tables.delimited import NOT_A_ROW, split_line
 from twogate.data.tables.loading import JSON_OBJECT, json_cells
 from twogate.data.tables.numbers import LARGEST_VALUE, looks_numeric, plain_number
 from twogate.data.tables.reader import TableReader
-from twogate.data.tables.schema import Schema, SchemaMismatchError, SchemaRow
+from twogate.data.tables.schema import Schema, SchemaMismatchError, SchemaRow, Usual
 from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.table import Dialect, Table, fold
 from twogate.errors import FileError, InputError
@@ -175,7 +175,7 @@ class RowReader:
         numeric: Sequence[str],
         categorical: Sequence[str],
         missing: Sequence[str],
-        usual_decimal: str,
+        usual: Usual,
         time: Sequence[str] = (),
         spacing: Spacing | None = None,
     ) -> None:
@@ -189,7 +189,7 @@ class RowReader:
             )
         self._positions = {name: found.index(fold(name)) for name in needed}
         self._width, self._numeric, self._time, self._spacing = len(found), numeric, time, spacing
-        self._missing, self._usual_decimal = missing, usual_decimal
+        self._missing, self._usual = missing, usual
         self._kept: deque[tuple[int, dict[str, str]]] = deque(maxlen=ROWS_KEPT)
         self._row: Row | None = None  # the latest that had the header's width
         self.last: Record | None = None  # the latest row that was kept
@@ -238,7 +238,7 @@ class RowReader:
         *_, (line, cells) = rows.items()
         frame = pd.DataFrame(list(rows.values()), list(rows), dtype="str")
         table = Table(frame, SOURCE, Dialect(latest.separator), latest.reading)
-        reader = TableReader(table, self._missing, usual_decimal=self._usual_decimal)
+        reader = TableReader(table, self._missing, self._usual)
         if earlier:  # the rows that settled a format may no longer be among those kept
             row = SchemaRow(earlier, cells)
             certain = (name for name, form in earlier.numbers.items() if form.certain)
@@ -249,5 +249,6 @@ class RowReader:
         numbers = pd.DataFrame(
             {name: reader.measurements(name) for name in self._numeric}, frame.index
         )
+        self._usual = replace(self._usual, magnitudes=reader.with_magnitudes(self._numeric))
         reread = numbers.shift().ffill().to_numpy(np.float64)[-1]
         return Record(line, cells, numbers.to_numpy(np.float64)[-1], times, reader.schema, reread)

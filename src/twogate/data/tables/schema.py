@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,17 @@ class Schema:
     time: TimeFormat | None
 
 
+@dataclass(frozen=True)
+class Usual:
+    """What a model remembers of how its table was read."""
+
+    decimal: str = ""
+    magnitudes: tuple[str, ...] = ()  # the columns in which K is a thousand
+    means: Mapping[str, float] = field(default_factory=dict)  # of columns, by their folded names
+    date_format: str = ""  # the user's
+    year: int = 0  # the latest
+
+
 class SchemaMismatchError(InputError):
     """A row does not fit the schema, or settles something that the schema had left open."""
 
@@ -42,8 +53,9 @@ class SchemaRow:
     def number(self, column: str, markers: bool = True) -> float:
         """The cell's value: NaN if it is missing, and infinite if it does not fit the schema."""
         missing = self.schema.missing if markers else NO_MARKERS
-        cell = with_exponents([self.cells[column]], column)[0].lower()
-        value = self.schema.numbers[column].parse_next("" if cell in missing.words else cell)
+        form, cell = self.schema.numbers[column], self.cells[column]
+        cell = (with_exponents([cell])[0] if form.magnitudes else cell).lower()
+        value = form.parse_next("" if cell in missing.words else cell)
         return math.nan if math.isfinite(value) and value in missing.values else value
 
     def read(self, column: str, markers: bool = True) -> NDArray[np.float64]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,13 +14,23 @@ from numpy.typing import NDArray
 
 from twogate.data.messages import flag
 from twogate.data.tables import calendars
-from twogate.data.tables.calendars import DAY, JITTER, MONDAY, SECOND, WEEK, Times, duration
+from twogate.data.tables.calendars import (
+    DAY,
+    JITTER,
+    MONDAY,
+    SECOND,
+    WEEK,
+    YEAR_DAYS,
+    Times,
+    duration,
+)
 from twogate.errors import InputError
 
 _YEAR = 365.25 * DAY
 _NAMED = {"week": WEEK, "day": DAY, "hour": 3600.0, "minute": 60.0, "second": 1.0}
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_MOST_SKIPPED = 2_000_000  # steps that are tried between two rows; more are a mistyped date
 _ALL = slice(None)
 _NEW = {"format_version": 2}
 
@@ -36,6 +46,7 @@ class Spacing:
     runs: tuple[float, ...] = field(default=(), metadata=_NEW)
     days: tuple[int, ...] = field(default=(), metadata=_NEW)  # of a month that has several steps
     rule: tuple[int, ...] = field(default=(), metadata=_NEW)  # a month's day, as in `in_months`
+    closed: tuple[int, ...] = field(default=(), metadata=_NEW)  # as `closed_season` gives it
     absent: Literal["previous", "zero"] = field(default="previous", metadata=_NEW)  # of targets
     resample: Literal["", "mean", "sum", "last"] = field(default="", metadata=_NEW)
 
@@ -47,7 +58,13 @@ class Spacing:
         days_fit = all(0 < day < 32 for day in (*self.days, *self.rule[:1]))
         rule_fits = not self.rule or (len(self.rule) == 3 and abs(self.rule[2]) < 32)
         runs_fit = len(self.runs) % 2 == 0 and sum(map(abs, self.runs[1::2])) <= WEEK
-        if not (days_fit and rule_fits and runs_fit) or (
+        season_fits = not self.closed or (
+            len(self.closed) == 2
+            and 0 <= self.closed[0] < YEAR_DAYS
+            and 0 < self.closed[1] <= YEAR_DAYS - 31
+            and 60 <= self.seconds <= 31 * DAY
+        )
+        if not (days_fit and rule_fits and runs_fit and season_fits) or (
             self.runs and (np.diff([*self._slots, self._slots[0] + WEEK]) <= 0).any()
         ):
             raise ValueError("that is no calendar")
@@ -107,6 +124,36 @@ class Spacing:
             return cls("second", step, runs=tuple(runs.ravel().tolist()))
         return cls("second", step)
 
+    def with_closed_season(self, times: Times) -> Spacing:
+        """Add the part of each year that these times skip, unless they are too sparse to tell."""
+        if not 60 <= self.seconds <= 31 * DAY or self.absent == "zero":
+            return self
+        times, weekends = np.unique(times), self.unit == "workday" or bool(self.runs)
+        closed = calendars.closed_season(times, int(np.ceil(self.seconds / DAY)) + 2 * weekends)
+        if not closed or closed[1] > YEAR_DAYS - 31:
+            return self
+        seasonal = replace(self, closed=closed)
+        steps = seasonal.steps_between(times).sum()
+        skipped = self.steps_between(times).sum() - steps
+        shown = calendars.beyond_chance(len(times) / (steps + 1), skipped, _YEAR / self.seconds)
+        return seasonal if skipped > 1.5 and shown else self
+
+    def _season(self, times: Times) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """Number the years from one closure's start to the next, and mark the times within one."""
+        years, days = np.divmod(calendars.year_days(times) - self.closed[0], YEAR_DAYS)
+        return years, days < self.closed[1]
+
+    def out_of_season(self, times: Times) -> NDArray[np.bool_]:
+        return self._season(times)[1] if self.closed else np.zeros(len(times), bool)
+
+    def _meet_closure(self, starts: Times, ends: Times) -> NDArray[np.bool_]:
+        (first, within), (last, also) = self._season(starts), self._season(ends)
+        return np.asarray((first != last) | within | also)
+
+    @cached_property
+    def _all_year(self) -> Spacing:
+        return replace(self, closed=())
+
     @cached_property
     def _slots(self) -> NDArray[np.float64]:
         """The open steps, in seconds into the week."""
@@ -153,6 +200,14 @@ class Spacing:
     def steps_between(self, times: Times) -> NDArray[np.float64]:
         """Return the number of steps, not always whole, from each time to the next."""
         gaps: NDArray[Any]
+        if self.closed:
+            steps = self._all_year.steps_between(times)
+            over = np.flatnonzero(self._meet_closure(times[:-1], times[1:]) & (steps > 1.5))
+            for n in over:
+                ahead = np.arange(1, min(round(steps[n]), _MOST_SKIPPED))
+                starts = np.repeat(times[n], len(ahead))
+                steps[n] -= self.out_of_season(self._all_year.advance(starts, ahead, 15)).sum()
+            return steps
         if self.runs or self.days:
             return np.diff(self._position(times))
         if self.unit == "month":
@@ -164,6 +219,10 @@ class Spacing:
             gaps = (times[1:] - times[:-1]) / (SECOND if self.unit == "second" else 1)
         return gaps / self.size
 
+    def unevenness(self, times: Times) -> float:
+        """How many steps the distinct times are from an unbroken series."""
+        return float(np.abs(self.steps_between(times) - 1).sum())
+
     def is_next(self, pair: Times) -> bool:
         """Whether the second time is one step after the first, give or take a clock's jitter."""
         if pd.isna(pair[1]) or self.is_closed(pair[1:])[0]:
@@ -174,6 +233,8 @@ class Spacing:
         self, starts: Times, steps: NDArray[np.int64], day: NDArray[np.int64] | int
     ) -> Times:
         """Return the times `steps` after `starts`. A step of months lands on that `day` of one."""
+        if self.closed:
+            return self._advance_in_season(starts, steps, np.broadcast_to(day, steps.shape))
         if self.unit == "number":
             return np.array([float(f"{time:.15g}") for time in starts + steps * self.size])
         if self.runs or self.days:
@@ -194,6 +255,24 @@ class Spacing:
             moved = calendars.in_months(months, first, int(roll), int(more), self.weekmask)
         return np.asarray(moved + (starts - days))
 
+    def _advance_in_season(
+        self, starts: Times, steps: NDArray[np.int64], days: NDArray[np.int64]
+    ) -> Times:
+        ends = self._all_year.advance(starts, steps, days)
+        over = self._meet_closure(starts, ends) & (steps != 0)
+        for start, sign in {*zip(starts[over], np.sign(steps[over]), strict=True)}:
+            own = over & (starts == start) & (np.sign(steps) == sign)
+            count = abs(steps[own]).max() / self._open_share + 2 * _YEAR / self.seconds
+            ahead = sign * np.arange(1, round(count))
+            grid = self._all_year.advance(np.repeat(start, len(ahead)), ahead, 15)
+            taken = ahead[~self.out_of_season(grid)][abs(steps[own]) - 1]
+            ends[own] = self._all_year.advance(starts[own], taken, days[own])
+        return ends
+
+    @property
+    def _open_share(self) -> float:
+        return 1 - self.closed[1] / YEAR_DAYS if self.closed else 1.0
+
     @property
     def seconds(self) -> float:
         """The mean length of a step; NaN where time is a plain number."""
@@ -207,6 +286,7 @@ class Spacing:
     def seasons(self) -> list[int]:
         """The steps in a day, a week and a year, where that is two or more."""
         cycles = {cycle: cycle / self.seconds for cycle in (DAY, WEEK, _YEAR)}
+        cycles[_YEAR] *= self._open_share
         if self.runs:
             cycles[DAY] = np.unique(self._slots // DAY, return_counts=True)[1].max()
         return [
@@ -239,6 +319,11 @@ class Spacing:
 
     def described(self) -> str:
         """The step and its calendar, for the user to check."""
+        if self.closed:
+            months, days = np.divmod([sum(self.closed), self.closed[0] - 1], 31)
+            edges = pd.DatetimeIndex(calendars.in_months(months.astype("M8[M]"), days + 1))
+            season = " to ".join(f"{edge.day} {edge.month_name()}" for edge in edges)
+            return f"{self._all_year.described()}, each year from {season}"
         if self.runs:
             first, last = (MONDAY + duration(np.sort(self._slots % DAY)[[0, -1]])).astype(str)
             hours = f"from {first[11:16]} to {last[11:16]}"

@@ -173,8 +173,7 @@ class TimeFormat:
 
         def unevenness(times: Times) -> float:
             times = np.unique(times[~np.isnat(times)])
-            steps = (self.spacing or Spacing.detect(times)).steps_between(times)
-            return float(np.abs(steps - 1).sum())
+            return (self.spacing or Spacing.detect(times)).unevenness(times)
 
         if self.kind == "numbers":  # 202401 is a month or a week
             weeks = "w" in fold(self.columns[0])

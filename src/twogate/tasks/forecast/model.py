@@ -194,7 +194,8 @@ class Forecaster(TaskModel):
 
     def _to_stored(self) -> StoredTask:
         settings, hints = self._settings.to_stored()
-        version = 2 if "adjustment" in settings else self._settings.spacing.format_version
+        new = settings.keys() & {"adjustment", "magnitudes"}
+        version = 2 if new else self._settings.spacing.format_version
         settings["report"] = self.report
         return StoredTask(self.task, {"network": self.chain}, settings, version, hints)
 

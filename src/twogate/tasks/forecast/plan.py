@@ -209,6 +209,7 @@ class Planner:
             spacing=history.spacing,
             missing=tuple(as_list(self.own.missing)),
             decimal=self.reader.unusual_decimal,
+            magnitudes=self.reader.with_magnitudes([c.name for c in self.encoding.numeric]),
             sheet=self.table.sheet,
             window=self.window,
             horizon=self.horizon,
@@ -216,6 +217,8 @@ class Planner:
             season=_season(series, self.window, self.horizon, ~self.split.test),
             extremes=extremes,
             seen=seen,
+            date_format=self.table.reading.date_format or "",
+            year=pd.Timestamp(history.times.max()).year if history.dated else 0,
         )
 
 

@@ -17,7 +17,8 @@ from twogate.data.series.ids import Ids
 from twogate.data.series.instance_norm import InstanceNorm
 from twogate.data.series.timeline import Timeline
 from twogate.data.series.windows import Windows
-from twogate.data.tables import Source, Table, TableReader, read_table
+from twogate.data.tables import Source, Table, TableReader, fold, read_table
+from twogate.data.tables.schema import Usual
 from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.time_columns import find_time_columns
 from twogate.errors import InputError
@@ -27,6 +28,7 @@ from twogate.tasks.forecast.outliers import ValueRange, describe_first, far_in_l
 from twogate.tasks.settings import from_json, to_json
 
 MOST_STEPS = 2000  # in a window; also in the horizons of all targets together
+_HINTS = {"domain": None, "date_format": "", "year": 0}  # with what an absent one means
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,10 @@ class Settings:
     extremes: ValueRange  # model files fix these two names
     seen: TrainingCoverage
     adjustment: Kind = field(default="none", metadata={"format_version": 2})
+    magnitudes: tuple[str, ...] = field(default=(), metadata={"format_version": 2})  # as 57K
     domain: Domain | None = None  # which older files lack
+    date_format: str = ""  # this and the next are as in `Usual`
+    year: int = 0
 
     def __post_init__(self) -> None:
         encoding = self.encoding
@@ -59,6 +64,8 @@ class Settings:
             raise ValueError("each numeric column needs its extremes")
         if self.decimal not in ("", ".", ","):
             raise ValueError("a decimal mark is a point or a comma")
+        if not 0 <= self.year < 10_000:
+            raise ValueError("the latest year is out of range")
         if self.spacing.unit == "number" and encoding.calendar:
             raise ValueError("calendar features need dates")
         if self.spacing.unit != "number" and not self.time:
@@ -81,12 +88,16 @@ class Settings:
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """A model file's settings and hints. Readers of version 1 refuse any new setting."""
         settings = to_json(self)
-        domain = settings.pop("domain")
-        return settings, {"domain": domain} if domain else {}
+        return settings, {name: hint for name in _HINTS if (hint := settings.pop(name))}
 
     @classmethod
     def from_stored(cls, settings: dict[str, Any], hints: dict[str, Any]) -> Settings:
-        return from_json(cls, {**settings, "domain": hints.get("domain")})
+        return from_json(cls, settings | {name: hints.get(name, _HINTS[name]) for name in _HINTS})
+
+    @property
+    def usual(self) -> Usual:
+        means = {fold(column.name): column.fallback for column in self.encoding.numeric}
+        return Usual(self.decimal, self.magnitudes, means, self.date_format, self.year)
 
     @property
     def cycle(self) -> int:
@@ -154,7 +165,7 @@ class Settings:
         """Read a table's series by the model's columns and spacing."""
         expected = [*self.targets, *self.ids]
         table = read_table(data, expect=expected, usual_sheet=self.sheet)
-        reader = TableReader(table, self.missing, self.decimal)
+        reader = TableReader(table, self.missing, self.usual)
         targets, keys = ([table.find(n) for n in names] for names in (self.targets, self.ids))
         ids = Ids.read(table, keys) if keys else None
         renamed = not all(map(table.lookup, self.time)) and find_time_columns(

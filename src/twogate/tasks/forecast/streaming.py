@@ -55,7 +55,7 @@ class ForecastStream:
             numeric,
             categorical,
             settings.missing,
-            settings.decimal,
+            settings.usual,
             settings.time,
             settings.spacing,
         )

@@ -248,7 +248,8 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
             "sheet": self._sheet,
             "report": self.report,
         }
-        return StoredTask(self.task, {"network": self.chain}, settings)
+        version = 2 if getattr(self._inputs, "magnitudes", ()) else 1
+        return StoredTask(self.task, {"network": self.chain}, settings, version)
 
     @classmethod
     def _from_stored(cls, stored: StoredTask) -> Self:

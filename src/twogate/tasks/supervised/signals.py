@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -24,6 +24,7 @@ from twogate.data.series.sequences import (
 )
 from twogate.data.series.ts_files import is_ts_file, read_ts
 from twogate.data.tables import Table, TableReader, as_written, fold, read_table
+from twogate.data.tables.schema import Usual
 from twogate.errors import InputError
 from twogate.tasks.base import Place
 from twogate.tasks.supervised.cases import Cases, TargetColumns
@@ -41,10 +42,16 @@ class Signals:
     categories: tuple[CategoricalColumn, ...]
     missing: tuple[str, ...]
     decimal: str  # for a table that does not show its mark
+    magnitudes: tuple[str, ...] = field(default=(), metadata={"format_version": 2})  # as 57K
 
     def __post_init__(self) -> None:
         if self.decimal not in ("", ".", ","):
             raise ValueError("a decimal mark is a point or a comma")
+
+    @property
+    def usual(self) -> Usual:
+        means = {fold(column.name): column.fallback for column in self.measurements}
+        return Usual(self.decimal, self.magnitudes, means)
 
     @property
     def input_columns(self) -> list[str]:
@@ -102,9 +109,9 @@ class Signals:
         if not wanted.numeric:
             labels = by_row if wanted.per_step else _of_sequences(table, groups, by_row, wanted)
         channels = choose_channels(reader, groups, labels, [*taken, *time], features)
-        signals = cls(
-            column, tuple(time), finds_time, *channels, tuple(missing), reader.unusual_decimal
-        )
+        magnitudes = reader.with_magnitudes([*(each.name for each in channels[0]), *wanted.names])
+        usual = reader.unusual_decimal, magnitudes
+        signals = cls(column, tuple(time), finds_time, *channels, tuple(missing), *usual)
         return signals, signals._table_cases(reader, groups, [column, *time], wanted)
 
     def read(self, data: Any, wanted: TargetColumns, usual_sheet: str) -> Cases:
@@ -119,7 +126,7 @@ class Signals:
             return self._filled(cases)
         needed = [*filter(None, [self.column]), *self.input_columns]
         table = read_table(data, expect=needed, usual_sheet=usual_sheet)
-        reader = TableReader(table, self.missing, self.decimal)
+        reader = TableReader(table, self.missing, self.usual)
         if wanted.per_step and self.column and not table.lookup(self.column):
             table.note(f"Found no column {self.column!r}, so the rows are one sequence.")
             column = ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +28,11 @@ class SequenceStreams:
         self._numeric = [column.name for column in signals.measurements]
         categorical = [column.name for column in signals.categories]
         self._rows = RowReader(
-            header, self._numeric, categorical, signals.missing, signals.decimal or "."
+            header,
+            self._numeric,
+            categorical,
+            signals.missing,
+            replace(signals.usual, decimal=signals.decimal or "."),
         )
         found = [fold(cell) for cell in header.cells]
         has_ids = signals.column and fold(signals.column) in found
