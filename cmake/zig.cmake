@@ -14,3 +14,4 @@ set(CMAKE_CXX_COMPILER "${ZIG}" c++ -target x86_64-windows-gnu)
 set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
 set(CMAKE_CXX_ARCHIVE_CREATE "\"${ZIG}\" ar qcs <TARGET> <OBJECTS>")
 set(CMAKE_CXX_ARCHIVE_FINISH "")
+add_compile_options("$<$<CONFIG:Release>:-g0>")  # Zig would write debug information even then
