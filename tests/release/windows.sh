@@ -16,6 +16,7 @@ tag=cp${version/./}
 # Wine's own C library lacks functions that NumPy calls.
 export WINEPREFIX=$root/wine WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml="
 export WINEPATH="Z:$windows;Z:$windows/Library/bin;Z:$windows/Library/mingw-w64/bin"
+export KMP_AFFINITY=disabled # PyTorch's OpenMP would ask for NUMA nodes, which Wine cannot name
 unset PYTHONPATH
 # Wine lacks what `zig cc` asks of the file system, but runs the Clang inside it.
 clang="Z:$packages/ziglang/zig.exe clang --target=x86_64-w64-mingw32"
@@ -43,6 +44,11 @@ set_up() {
   fi
   rm -rf "${windows:?}/lib" # laid out for Linux, and Wine would take it for Lib
   [ -e "$WINEPREFIX" ] || wine winecfg -v win10
+  # Wine 8 lacks the function that gives random bytes to Rust's libraries, such as safetensors.
+  local random=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
+  [ -e "$random" ] || wine gcc -shared -x c - -o "Z:$random" <<<'
+    unsigned char SystemFunction036(void *, unsigned long);
+    int ProcessPrng(void *to, unsigned long long count) { return SystemFunction036(to, count); }'
 
   # pip reads the requirements' conditions for this system, so those for Windows are named here,
   # and PyTorch's for Linux are left out.
@@ -66,6 +72,7 @@ build_wheel() {
     --config-settings build-dir="$root/objects" \
     --config-settings cmake.define.CMAKE_SYSTEM_NAME=Windows \
     --config-settings cmake.define.CMAKE_SYSTEM_PROCESSOR=AMD64 \
+    --config-settings cmake.define.SKBUILD_SOABI="$tag-win_amd64" \
     --config-settings cmake.define.NB_SUFFIX=".$tag-win_amd64.pyd" \
     --config-settings cmake.define.Python_INCLUDE_DIR="$windows/include" \
     --config-settings cmake.define.Python_LIBRARY="$windows/libs/python${version/./}.lib" \
