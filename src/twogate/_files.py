@@ -231,12 +231,14 @@ def _replaceable(path: Path) -> os.stat_result | None:
         raise FileError(f"Cannot write {str(path)!r}: {error}. Choose another name.") from error
     if stat.S_ISDIR(old.st_mode):
         raise FileError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if _ON_WINDOWS and not stat.S_ISREG(old.st_mode):  # its devices and pipes have no modes
+        return old
     # The bits count too, since the system would let root write regardless.
     if descriptor_of(path) is None and not (old.st_mode & 0o222 and os.access(path, os.W_OK)):
         raise FileError(
             f"Cannot write {path}: it is read-only. Make it writable, or choose another name."
         )
-    if _ON_WINDOWS and stat.S_ISREG(old.st_mode):
+    if _ON_WINDOWS:
         path.open("rb+").close()
     return old
 

@@ -97,11 +97,12 @@ def test_a_device_is_written_into_and_an_impossible_name_refused(folder):
 
 
 def test_a_loaded_model_does_not_hold_its_file(folder):
+    chain, x = tg.Chain([tg.GRU(2, 3)]), normal(5, 2)
     for name in ("net.safetensors", "net.onnx"):
-        tg.save(tg.GRU(2, 3), name)
+        tg.save(chain, name)
         loaded = tg.load(name)
         Path(name).unlink()
-        assert_allclose(loaded(normal(5, 2))[0], tg.GRU(2, 3)(normal(5, 2))[0], atol=1e-6)
+        assert_allclose(loaded(x), chain(x), atol=1e-6)
 
 
 @pytest.mark.parametrize("compiler", os.environ.get("TEST_COMPILERS", "").split(";"))

@@ -17,7 +17,7 @@ tag=cp${version/./}
 export WINEPREFIX=$root/wine WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml="
 export WINEPATH="Z:$windows;Z:$windows/Library/bin;Z:$windows/Library/mingw-w64/bin"
 export KMP_AFFINITY=disabled # PyTorch's OpenMP would ask for NUMA nodes, which Wine cannot name
-unset PYTHONPATH
+unset PYTHONPATH PYTHONPYCACHEPREFIX
 # Wine lacks what `zig cc` asks of the file system, but runs the Clang inside it.
 clang="Z:$packages/ziglang/zig.exe clang --target=x86_64-w64-mingw32"
 clang+=" -isystem Z:$packages/ziglang/lib/include --sysroot=Z:$windows/Library/mingw-w64"
