@@ -1,5 +1,17 @@
-"""`python -m twogate`."""
+"""`twogate` and `python -m twogate`."""
 
-from twogate.cli.app import main
+import sys
 
-main()
+from twogate._extras import explain_missing
+
+
+def main() -> None:
+    try:
+        from twogate.cli import app
+    except ModuleNotFoundError as error:
+        sys.exit(f"Error: {explain_missing(error) or error}")
+    app.main()
+
+
+if __name__ == "__main__":
+    main()

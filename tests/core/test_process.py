@@ -110,3 +110,4 @@ def test_info_names_the_version_and_the_extras(cli):
     assert result.returncode == 0
     assert result.stdout.startswith(f"twogate {tg.__version__}\ninstruction set: ")
     assert "torch: 2." in result.stdout
+    assert "sklearn: 1." in result.stdout

@@ -85,3 +85,14 @@ def test_a_pytorch_whose_loader_can_run_code_reads_no_checkpoint(tmp_path, monke
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1+cpu"))
     with pytest.raises(MissingExtraError, match=rf"{bounds()['torch']} or later, found 2\.5\.1"):
         tg.read_layers(tmp_path / "gru.pt")
+
+
+def test_the_command_names_even_its_own_parser(python):
+    script = """
+from twogate.__main__ import main
+try:
+    main()
+except SystemExit as end:
+    print(end)
+"""
+    assert python(hiding_all_but() + script).startswith("Error: This needs typer. Run pip install")

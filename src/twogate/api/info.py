@@ -19,7 +19,7 @@ class Info(TypedDict):
 
 def _installed_version(package: str) -> str | None:
     try:
-        return metadata.version(package)
+        return metadata.version("scikit-learn" if package == "sklearn" else package)
     except metadata.PackageNotFoundError:
         return None
 

@@ -320,8 +320,8 @@ class Spacing:
     def described(self) -> str:
         """The step and its calendar, for the user to check."""
         if self.closed:
-            months, days = np.divmod([sum(self.closed), self.closed[0] - 1], 31)
-            edges = pd.DatetimeIndex(calendars.in_months(months.astype("M8[M]"), days + 1))
+            months, nth_days = np.divmod([sum(self.closed), self.closed[0] - 1], 31)
+            edges = pd.DatetimeIndex(calendars.in_months(months.astype("M8[M]"), nth_days + 1))
             season = " to ".join(f"{edge.day} {edge.month_name()}" for edge in edges)
             return f"{self._all_year.described()}, each year from {season}"
         if self.runs:

@@ -55,7 +55,7 @@ class Labels:
             )
 
     def likeliest(self, probabilities: Array) -> Array:
-        return np.array(self.names, object)[probabilities.argmax(axis=1)]
+        return np.asarray(np.array(self.names, object)[probabilities.argmax(axis=1)])
 
     def metrics(self, cases: Cases, outputs: Array) -> dict[str, Any]:
         known = cases.known

@@ -56,8 +56,9 @@ class Options(plan.Options):
         else:
             given = _given_weights(self.class_weight, labels.names)
             weights = np.array([given.get(name, 1.0) for name in labels.names])
-        check_option("class_weight", self.class_weight, weights @ counts > 0, "above 0 for a label")
-        scaled: Array = weights * counts.sum() / (weights @ counts)
+        total = float(weights @ counts)
+        check_option("class_weight", self.class_weight, total > 0, "above 0 for a label")
+        scaled: Array = weights * counts.sum() / total
         return scaled
 
 

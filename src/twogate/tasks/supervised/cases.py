@@ -84,8 +84,7 @@ class Cases:
     def known(self) -> Array:
         """Flag the rows of `targets` that have any."""
         targets = self.targets
-        known: Array = targets != "" if targets.ndim == 1 else ~np.isnan(targets).all(axis=1)
-        return known
+        return np.asarray(targets != "" if targets.ndim == 1 else ~np.isnan(targets).all(axis=1))
 
     @property
     def owners(self) -> Array:

@@ -186,7 +186,7 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
             return False
         return not (self._inputs.is_unnamed and np.isnan(x).any())
 
-    def _read(self, data: Data, scored: bool = False) -> Cases:
+    def _read(self, data: Any, scored: bool = False) -> Cases:
         if isinstance(self._inputs, Texts) and is_ts_file(data):
             raise InputError(f"{data} holds numeric sequences, and this model reads texts.")
         wanted = self._targets.columns(self.per_step)
@@ -233,7 +233,7 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
         if labels := self._predicted_labels(cases):
             shown |= {"step_labels": by_case(labels)} if self.per_step else {"labels": labels}
             shown["notes"] = ["The labels are the model's own predictions."]
-        shown["place"] = lambda number: place(chosen[number])
+        shown["place"] = lambda number: place(int(chosen[number]))
         return {"network": Examples(x, lengths, **shown, available=len(filled))}
 
     @abstractmethod

@@ -81,7 +81,7 @@ class StepNetwork(Network):
         device, features = self.carried.device, self.input_layer.width
         rows, begins = torch.from_numpy(lanes).to(device), torch.from_numpy(fresh).to(device)
         state, shift = self.carried[rows].tensor_split([-features], dim=1)
-        state = state.masked_fill(begins[:, None], 0).unflatten(1, self._state_shape)
+        state = torch.unflatten(state.masked_fill(begins[:, None], 0), 1, self._state_shape)
         shift = torch.randn_like(shift).where(begins[:, None], shift)
         self.body.state = tuple(state.permute(1, 2, 0, 3).contiguous())
         outputs: Tensor = self.body(self.input_layer(x, shift), torch.from_numpy(lengths))
@@ -145,4 +145,5 @@ def _amplified(stages: Sequence[Stage], gain: np.float32) -> tuple[Stage, ...]:
     if isinstance(last, Sum):
         return (*others, Sum(tuple(_amplified(branch, gain) for branch in last.branches)))
     assert isinstance(last, Dense)
+    assert last.bias is not None
     return (*others, replace(last, weight=last.weight * gain, bias=last.bias * gain))

@@ -72,8 +72,9 @@ class Texts:
 
     def of_table(self, table: Table, source: object, wanted: TargetColumns) -> Cases:
         texts = as_written(table.cells[table.find(self.column)]).rename(self.column)
-        is_frame = isinstance(source, pd.DataFrame)
-        texts.index = source.index if is_frame else pd.RangeIndex(len(texts))
+        texts.index = (
+            source.index if isinstance(source, pd.DataFrame) else pd.RangeIndex(len(texts))
+        )
         spellings, steps = _split(texts.tolist())
         if cut := int((steps.lengths == MOST_WORDS).sum()):
             table.note(f"Read only the first {MOST_WORDS:,} words of {cut:,} of the texts.")
