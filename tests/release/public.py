@@ -85,7 +85,8 @@ def interface():
             is_error = inspect.isclass(thing) and issubclass(thing, Exception)
             yield from [name] if is_error else _callable(name, thing)
             if module is twogate.sklearn:
-                yield from (f"{name}.{n}" for n in ("fit", "predict", "score"))
+                methods = ("fit", "predict", "predict_proba", "score")
+                yield from (f"{name}.{method}" for method in methods if hasattr(thing, method))
             if module is twogate.torch and hasattr(torch.nn, short):
                 yield from _members(name, thing(2, 3), dir(getattr(torch.nn, short)(2, 3)))
     for name, thing in _objects():
