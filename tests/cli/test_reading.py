@@ -164,3 +164,12 @@ def test_a_model_remembers_how_its_dates_were_read(start, form, options):
     assert model.predict(frame).date[0] == days[-1]
     assert model.predict(frame[:9]).date[0] == days[9]
     assert model.predict(FRAME.assign(date=DAYS.astype(str))).date[0].year == 2024
+
+
+def test_json_lines_may_hold_lists_of_words_and_tags(tmp_path):
+    rows = [{"tokens": ["a", "dog", "runs"], "tags": ["D", "N", "V"]}]
+    rows += [{"tokens": ["dogs", "run"], "tags": ["N", "V"]}]
+    (path := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows * 10)), "utf-8")
+    tagged = tg.train("tag", path, hidden=4, epochs=1).predict(path)
+    assert tagged["word"].tolist() == ["a", "dog", "runs", "dogs", "run"] * 10
+    assert set(tagged["prediction"]) <= {"D", "N", "V"}

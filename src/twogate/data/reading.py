@@ -45,7 +45,7 @@ class Reading:
         return cls(**{n: _checked(n, value) for n, value in given.items() if value is not None})
 
     def refuse_for_text(self) -> None:
-        for name in ("decimal", "date_format", "century"):
+        for name in ("decimal", "magnitudes", "date_format", "century"):
             if getattr(self, name) is not None:
                 raise InputError(
                     f"{flag(name)} is for numbers and dates, and this model reads text. "

@@ -278,3 +278,27 @@ def test_a_closed_season_is_said_and_can_be_overruled_and_one_outage_is_none():
 def test_two_digit_fields_take_the_order_that_spaces_the_rows_evenly(times, form):
     assert times_of(times.strftime(form)) == times.tolist()
     assert times_of(sorted(times.strftime(form))) == times.tolist()
+
+
+@pytest.mark.parametrize("last", ["2020-12-25", "2021-01-01", "2021-01-08"])
+def test_weekly_rows_that_holidays_move_keep_their_weekday(last):
+    fridays = pd.date_range(end=last, periods=60, freq="W-FRI")
+    holidays = fridays.isin(pd.to_datetime(["2020-12-25", "2021-01-01"]))
+    timeline, _ = history(fridays - pd.to_timedelta(holidays.astype(int), "D"))
+    expected = pd.date_range(last, periods=3, freq="W-FRI")[1:]
+    assert pd.DatetimeIndex(timeline.following(2)).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(("length", "swapped"), [(45, "%m/%d/%Y"), (400, "%Y-%d-%m")])
+def test_days_and_months_that_a_spreadsheet_swapped_are_refused(length, swapped):
+    days = DAYS[:length]
+    damaged = [day.strftime(swapped if day.day <= 12 else "%d/%m/%Y") for day in days]
+    with pytest.raises(InputError, match="row 1: .*day and month swapped"):
+        history({"date": damaged})
+    assert times_of(days[np.random.default_rng(0).permutation(length)]) == days.tolist()
+
+
+@pytest.mark.parametrize("cells", [[465, *range(1, 31)], [*range(1, 31), 465, 15.5]])
+def test_a_sum_above_or_below_undated_rows_is_refused(cells):
+    with pytest.raises(InputError, match=f"row {cells.index(465) + 1} is a total"):
+        read_history(TableReader(read_table(pd.DataFrame({"y": cells}))), ["y"], [])

@@ -39,6 +39,8 @@ def cells(table):
         "\r\n".join(map(json.dumps, RECORDS)) + "\n\n",
         "\n".join(["```json", "// new", *map(json.dumps, RECORDS), "```"]),
         json.dumps(RECORDS, indent=2),
+        json.dumps({"status": "ok", "data": RECORDS}, indent=2),
+        pd.DataFrame(RECORDS).to_json(),
     ],
 )
 def test_ordinary_files_give_the_clean_cells(read, content):

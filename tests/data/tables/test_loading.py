@@ -143,3 +143,19 @@ def test_free_text_keeps_its_quotes_and_separators(tmp_path, content, texts):
 def test_a_stray_quote_does_not_join_rows_up_to_the_next_one(tmp_path):
     with pytest.raises(FileError, match="line 2 opens a quote"):
         read(tmp_path, 'sales,note\n1,"a\n2,b\n3,"c d"\n')
+
+
+def test_a_hidden_sheet_yields_and_uncalculated_formulas_are_noted(tmp_path, caplog):
+    book, path = openpyxl.Workbook(), tmp_path / "book.xlsx"
+    old = book.create_sheet("Old")
+    old.sheet_state = "hidden"
+    for sheet, cells in (book.active, ["sales", 1]), (old, ["sales", 2, 3]):
+        for cell in cells:
+            sheet.append([cell])
+    book.save(path)
+    assert read_table(path, expect=["sales"]).cells["sales"].tolist() == [1]
+    assert "formulas" not in caplog.text
+    book.active.append(["=A2+1"])
+    book.save(path)
+    read_table(path, expect=["sales"])
+    assert "formulas that were never calculated" in caplog.text

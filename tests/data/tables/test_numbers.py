@@ -37,6 +37,12 @@ def read(cells, separator=",", other=None, decimal=None, **options):
         (["\u22125", "5-", "+5", "1E3", "\uff11\uff12", " 3 "], [-5, -5, 5, 1000, 12, 3]),
         (["NA", "n/a", "NaN", "#DIV/0!", "-", "1"], [NAN] * 5 + [1]),
         (["\u0663", "\u0967\u0968.5"], [3, 12.5]),
+        (["1.200,- €", "950,-- €", "12,50 €", "3,50- €"], [1200, 950, 12.5, -3.5]),
+        (["Fr. 1'200.\u2013", "Fr. 12.50"], [1200, 12.5]),
+        (["CHF 1'200.50", "CHF 7"], [1200.5, 7]),
+        (["Rs. 1,200", "950"], [1200, 950]),
+        (["₦1,200.50", "-₦7"], [1200.5, -7]),
+        (["1.2 M", "950 K", "7"], [1.2e6, 950e3, 7]),
         (["TRUE", "false"], [1, 0]),
         ([1.234, "1,5", None], [1.234, 1.5, NAN]),
     ],
@@ -85,6 +91,8 @@ def test_a_cell_reads_alike_in_a_bare_column_and_in_an_adorned_one(cell, decimal
         (["$900", "$1.200"], ";"),
         (["900 €", "1.200 €"], "\t"),
         (["1.200 €"], ","),
+        (["1.200 kr"], ","),
+        (["Rp 1.200"], ","),
         (["950", "1.200"], ","),
     ],
 )
@@ -92,6 +100,12 @@ def test_a_point_that_may_group_thousands_is_never_guessed(cells, separator):
     with pytest.raises(InputError, match="--decimal"):
         read(cells, separator)
     assert read(cells, separator, decimal=",")[-1] == 1200
+
+
+def test_a_model_s_mean_settles_a_price_with_three_decimals():
+    assert read(["1.659 €"], usual=Usual(means={"y": 1.7})).tolist() == [1.659]
+    with pytest.raises(InputError, match="--decimal"):
+        read(["950 €", "1.659 €"], usual=Usual(means={"y": 1000}))
 
 
 def test_a_letter_on_every_cell_is_a_unit_unless_the_model_knows_better():

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from twogate.data.series.ids import Ids
-from twogate.data.tables.calendars import Times
+from twogate.data.tables.calendars import DAY, ONE_DAY, WEEK, Times, duration
 from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.time_format import PARTS, part_of
 
@@ -111,7 +111,13 @@ class Timeline:
             usual = pd.Series(dates.day).groupby(self.series).quantile(0.5, "lower")
             at_end = pd.Series(dates.is_month_end).groupby(self.series).all()
             days = self.spread(np.where(at_end, 31, usual).astype(np.int64))[steps]
-        return self.spacing.advance(self.times[steps], distances, days)
+        starts = self.times[steps]
+        if self.spacing.unit == "second" and self.spacing.size % WEEK == 0:
+            # Holidays may move a row or two off the weekday of the latest seven.
+            latest = self.times[steps - np.arange(7)[:, None] % (self.age[steps] + 1)]
+            moved = np.median((np.rint((starts - latest) / ONE_DAY) + 3) % 7 - 3, axis=0)
+            starts = starts - duration(moved * DAY)
+        return self.spacing.advance(starts, distances, days)
 
     def following(self, count: int) -> Times:
         """Return the times of the next `count` steps of each series in turn."""

@@ -39,12 +39,14 @@ def refuse_total_ids(table: Table, ids: pd.Series) -> None:
 
 
 def refuse_undated_totals(table: Table, values: NDArray[np.float64]) -> None:
-    """Stop at the totals that no date gives away: by their label, or by the sum of `values`."""
+    """Stop at the totals that no date gives away: by their label, or as the sum of `values`."""
     labels = as_text(table.cells.iloc[:, 0]).str.lower()
     totals = labels.str.contains(r"\b(?:sub)?totals?\b").to_numpy(copy=True) & np.isfinite(values)
-    *earlier, last = np.flatnonzero(np.isfinite(values))
-    towers = abs(values[last]) > 4 * np.abs(values[earlier]).max(initial=0)
-    totals[last] |= towers and np.isclose(values[last], values[earlier].sum(), rtol=1e-3, atol=0)
+    values = np.nan_to_num(values)
+    top = int(abs(values).argmax())
+    for others in values[:top], values[top + 1 :]:
+        towers = len(others) > 0.8 * len(values) and abs(values[top]) > 4 * abs(others).max()
+        totals[top] |= towers and np.isclose(values[top], others.sum(), rtol=1e-3, atol=0)
     if 0 < totals.mean() < 0.3:  # any more, and it is a category
         raise InputError(
             f"{table.place(table.cells.index[totals][0])} is a total, not an observation. "

@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from twogate.data.tables.calendars import MONDAY, ONE_DAY, ONE_MONTH, WEEK, Times, duration
@@ -210,8 +211,29 @@ def likely_formats(cells: Sequence[str], monthly: bool = False) -> tuple[str, ..
 
 
 def _unevenness(days: Sequence[str], form: str) -> float:
-    times = np.unique(parse_timestamps(days, [form]).readings[form])
-    return np.inf if np.isnat(times).any() else Spacing.detect(times).unevenness(times)
+    times = parse_timestamps(days, [form]).readings[form]
+    return np.inf if np.isnat(times).any() else unevenness(times)
+
+
+def unevenness(times: Times, spacing: Spacing | None = None) -> float:
+    """How many steps the distinct times are from an unbroken series."""
+    times = np.unique(times[~np.isnat(times)])
+    return float(abs((spacing or Spacing.detect(times)).steps_between(times) - 1).sum())
+
+
+def swapped(times: Times) -> int | None:
+    """The first time to change, if swapping days and months puts these in order and closes gaps."""
+
+    def disorder(times: Times) -> int:
+        return int(min((times[1:] > times[:-1]).sum(), (times[1:] < times[:-1]).sum()))
+
+    if not disorder(times):
+        return None
+    stamps = pd.DatetimeIndex(times)
+    days = calendar_days(*np.array([stamps.year, stamps.day, stamps.month], np.float64))
+    other = np.where(np.isnat(days), times, days + (times - times.astype("M8[D]")))
+    likelier = disorder(other) < disorder(times) and 2 * unevenness(other) + 10 < unevenness(times)
+    return int((other != times).argmax()) if likelier else None
 
 
 def format_name(form: str) -> str:

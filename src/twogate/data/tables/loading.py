@@ -7,13 +7,14 @@ import json
 import os
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from twogate.data.files import OLD_EXCEL, PARQUET, XLSX, TextFile, decode, read_bytes
-from twogate.data.messages import flag, quoted
+from twogate.data.messages import flag, note, quoted
 from twogate.data.reading import Reading, reading_of, record
 from twogate.data.tables.delimited import TOP_ROWS, Row, find_separator, split_rows
 from twogate.data.tables.header import Grid, Wanted, check_density, checked, column_names, is_filled
@@ -22,7 +23,7 @@ from twogate.errors import FileError, InputError
 
 JSON_OBJECT = re.compile(r'\s*\{\s*"(\\.|[^"\\])*"\s*:')
 _JSON_ARRAY = re.compile(r"\s*\[" + JSON_OBJECT.pattern)
-_NOT_JSON = re.compile(r"(?m)^(#|//|```).*")  # a comment; a pasted code fence
+_NOT_JSON = re.compile(r"(?m)^(#|//|```)[^\r\n]*")  # a comment; a pasted code fence
 
 
 def read_table(
@@ -75,28 +76,45 @@ def is_json(file: TextFile) -> bool:
 
 
 def json_cells(value: object) -> dict[str, Any]:
-    """An object's cells. A list or object inside it stays JSON."""
+    """An object's cells."""
     if not isinstance(value, dict):
         raise ValueError("expected an object")
-    return {
-        name: json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else cell
-        for name, cell in value.items()
-    }
+    return {name: _json_cell(cell) for name, cell in value.items()}
+
+
+def _json_cell(cell: Any) -> Any:
+    """A list of words stays a sequence, as in Parquet. Anything else that is nested stays JSON."""
+    if isinstance(cell, list) and not any(isinstance(item, list | dict) for item in cell):
+        return tuple(cell)
+    return json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else cell
+
+
+def _json_rows(document: Any) -> list[Any]:
+    """The objects in an array, in an object's one array of them, or across its columns."""
+    if isinstance(document, list):
+        return document
+    parts = document.values()
+    if len(arrays := [p for p in parts if isinstance(p, list) and p and type(p[0]) is dict]) == 1:
+        return arrays[0]
+    if all(isinstance(part, dict) for part in parts):  # as pandas writes them
+        return [{n: part.get(row) for n, part in document.items()} for row in next(iter(parts))]
+    return [document]
 
 
 def _read_json(file: TextFile) -> Table:
-    """An object on each line, or one array of objects."""
-    whole, rows, line = bool(_JSON_ARRAY.match(file.text)), {}, 1
+    """An object on each line, or one document."""
+    lines = re.split(r"\r\n?|\n", _NOT_JSON.sub("", file.text))
+    filled, rows, line = [n for n, text in enumerate(lines, 1) if text.strip()], {}, 0
+    whole = len(filled) == 1 or not re.fullmatch(r"\s*\{.*\}\s*", lines[filled[0] - 1])
     try:
         if whole:
-            rows = dict(enumerate(map(json_cells, json.loads(file.text)), 1))
-        for line, text in enumerate(() if whole else re.split(r"\r\n?|\n", file.text), 1):
-            if _NOT_JSON.sub("", text).strip():
-                rows[line] = json_cells(json.loads(text))
+            rows = dict(enumerate(map(json_cells, _json_rows(json.loads("\n".join(lines)))), 1))
+        for line in () if whole else filled:
+            rows[line] = json_cells(json.loads(lines[line - 1]))
     except (ValueError, RecursionError) as error:
         raise FileError(
-            f"{file.name}, line {line}: {error}. Expected a JSON object for each row, on a line "
-            "of its own or in one array."
+            f"{file.name}{f', line {line}' * bool(line)}: {error}. Expected a JSON object for each "
+            "row, on a line of its own or in one array."
         ) from error
     names = list(dict.fromkeys(name for cells in rows.values() for name in cells))
     check_density(file.name, len(rows), len(names), sum(map(len, rows.values())))
@@ -115,8 +133,17 @@ def _read_workbook(
         with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
             book = load_workbook(io.BytesIO(content), True, data_only=True, keep_links=False)
             sheets = {sheet.title: dict(_filled_cells(sheet)) for sheet in book.worksheets}
+            uncalculated = _has_uncalculated_formulas(zipfile.ZipFile(io.BytesIO(content)))
     except Exception as error:  # a damaged archive fails in many ways
-        raise FileError(f"Cannot read {name} as an xlsx workbook: {error}") from error
+        raise FileError(
+            f"Cannot read {name} as an xlsx workbook: {error}. Unpack a zip file, and save another "
+            "kind of workbook as .xlsx or CSV."
+        ) from error
+    if uncalculated:
+        note(
+            f"{name} has formulas that were never calculated, which read as empty or 0. Open and "
+            "save it in a spreadsheet program."
+        )
     if (sheet := reading.sheet) is not None:
         titles = [title for title in sheets if fold(title) == fold(sheet)]
         if not titles:
@@ -127,13 +154,23 @@ def _read_workbook(
             for title, rows in sheets.items()
             if any(wanted.count_in([*cells.values()]) for cells in [*rows.values()][:TOP_ROWS])
         ]
-    title = max(titles or sheets, key=lambda t: (t == usual_sheet, len(sheets[t])), default="")
+    merits = {
+        t: (t == usual_sheet, book[t].sheet_state == "visible", len(sheets[t])) for t in sheets
+    }
+    title = max(titles or sheets, key=merits.__getitem__, default="")
     rows, columns = _without_empty_columns(sheets.get(title, {}), name, texts)
     table = Grid(rows, name, Dialect(sheet=title), reading, numbers=columns).table(wanted, texts)
     if len(titles) > 1:
         which = "the sheet of training" if title == usual_sheet else "the longest sheet"
         table.note(f"Read {which}, {title!r}; {flag('sheet')} chooses another.")
     return table
+
+
+def _has_uncalculated_formulas(book: zipfile.ZipFile) -> bool:
+    """A library that writes formulas asks for them to be calculated when the file is opened."""
+    parts = [part for part in book.namelist() if part.startswith("xl/work")]
+    asks = "xl/workbook.xml" in parts and b'fullCalcOnLoad="1"' in book.read("xl/workbook.xml")
+    return asks and any(b"</f>" in book.read(part) for part in parts)
 
 
 def _filled_cells(sheet: Any) -> Iterator[tuple[int, dict[int, Any]]]:

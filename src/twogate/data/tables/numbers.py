@@ -24,11 +24,14 @@ _EMPTY_WORDS = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
 _TRUTH_VALUES = {"true": "1", "false": "0"}
-_CURRENCY = re.compile(r"(?:\b[a-z]{1,2}(?=\$))?[$€£¥₹₩₽₺₪฿]")
+_SYMBOL = "[$£¥฿\u20a0-\u20c0]"  # the last are Unicode's block of currency symbols
+_CURRENCY = re.compile(
+    rf"(?:\b[a-z]{{1,2}}(?=\$))?{_SYMBOL}|^(?:fr|kr|r[mps])(?:\. ?| )(?=\d)|(?<=\d )kr\.?$"
+)
 # A currency's code before the number, and a unit after it.
-_AFFIXES = re.compile(r"([a-z]{3} )?[\d\s.,()+-]+?(%|(?!e[+-]?\d)(?:°|[^\W\d_])\S{0,9})?")
+_AFFIXES = re.compile(r"([a-z]{3} )?[\d\s.,'\u2019()+-]+?(%|(?!e[+-]?\d)(?:°|[^\W\d_])\S{0,9})?")
 _EXPONENTS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9", "bn": "e9"}
-_MAGNITUDE = re.compile(r"(?m)(?<=\d)(?:[kKMB]|bn)(?=\)?(?: ?[$€£¥])?$)")
+_MAGNITUDE = re.compile(rf"(?m)(?<=\d) ?([kKMB]|bn)(?=\)?(?: ?{_SYMBOL})?$)")
 _ADORNMENT = re.compile(r"[^0-9.,e+-]")
 _SHAPE = str.maketrans("23456789", "1" * 8)  # a grammar tells only 0 from the other digits
 _MARKED = re.compile(r"\d[.,]\d")
@@ -159,6 +162,8 @@ class NumberFormat:
             cell = "-" + cell[1:-1]
         if cell == "-":
             return ""
+        if cell.endswith((",-", ".-", ",--", ".--")):  # a price without cents, and no minus sign
+            return cell.rstrip("-") + "0"
         return "-" + cell[:-1] if cell.endswith("-") else cell
 
 
@@ -166,7 +171,7 @@ def with_exponents(cells: list[str]) -> list[str]:
     """Respell 57.32K as 57.32e3. These cells keep their case, since 5m is metres or minutes."""
     if not _MAGNITUDE.search("\n".join(cells)):
         return cells
-    return [_MAGNITUDE.sub(lambda match: _EXPONENTS[match[0]], cell) for cell in cells]
+    return [_MAGNITUDE.sub(lambda match: _EXPONENTS[match[1]], cell) for cell in cells]
 
 
 def looks_numeric(cell: str) -> bool:

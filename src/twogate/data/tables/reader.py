@@ -137,6 +137,7 @@ class TableReader:
             clock = form.completed(self, {"": local}, offsets, cells.dt.tz)
         else:
             clock = self._near_training(form.read(self), form)
+        self._refuse_swapped(clock)
         self.time_format = form = clock.format
         ends = pd.Series(clock.times).agg(["min", "max"])
         span = [str(end).removesuffix(".0") for end in ends.astype("str")]
@@ -175,6 +176,18 @@ class TableReader:
         named = fold(column) in ("time", "hhmm", "hhmmss") and _mostly(r"\d{4}|\d{6}", texts)
         spelled = dates.with_colons(texts, True) if named or not _mostly(r"\d*", texts) else texts
         return _mostly(doubtful + dates.CLOCK.pattern, spelled)
+
+    def _refuse_swapped(self, clock: Clock) -> None:
+        """A spreadsheet in another locale swaps day and month wherever both are up to 12."""
+        rows = np.flatnonzero(~pd.isna(clock.times))
+        if clock.times.dtype.kind == "M" and (row := dates.swapped(clock.times[rows])) is not None:
+            raise self.refusal(
+                clock.format.columns[0],
+                int(rows[row]),
+                "{cell} in column {column} seems to have its day and month swapped, like all dates "
+                "up to the 12th, as a spreadsheet in another locale leaves them. Export the dates "
+                "again, as 2024-01-31. If they are right, sort the rows by them.",
+            )
 
     def _near_training(self, clock: Clock, form: TimeFormat) -> Clock:
         """Move two-digit years to the century in which they end nearest to a model's own."""
@@ -249,9 +262,9 @@ class TableReader:
         top = list(filter(None, scaled))[:_KIND_ROWS]
         if not (top and (form := NumberFormat.infer(top)).reads_most(top)):
             return False
-        size, mean = np.median(np.abs(form.parse(top))), abs(self._usual.means.get(fold(column), 0))
-        as_in_training = mean > 100 and mean / 10 < size < 10 * mean
-        if (unit := NumberFormat.infer(texts).suffix) and not as_in_training:
+        if (unit := NumberFormat.infer(texts).suffix) and not self._as_in_training(
+            column, form.parse(top)
+        ):
             self.table.note(
                 f"Took the {unit.upper()} on every cell of column {column!r} as its unit. If it "
                 f"multiplies the number, name the column with {option}."
@@ -262,6 +275,11 @@ class TableReader:
             f"{option} none says otherwise."
         )
         return True
+
+    def _as_in_training(self, column: str, values: list[float]) -> bool:
+        """Whether a reading has the size of the model's mean, and is not off by a thousand."""
+        mean = abs(self._usual.means.get(fold(column), 0))
+        return bool(mean / 10 < np.median(np.abs(values)) < 10 * mean)
 
     def _number_format(self, column: str, cells: list[str], magnitudes: bool) -> NumberFormat:
         if column not in self.number_formats:
@@ -290,15 +308,16 @@ class TableReader:
         value = form.parse(cells[row : row + 1])[0]
         whole = (abs(int(n)) for n in form.digits(cells) if re.fullmatch(r"-?\d{3}", n))
         hundreds = max(whole, default=0) > 30 * abs(value)
-        grouped = "." in cells[row] and (hundreds or (form.currency and not english))
-        if grouped or self.table.separator == ";":
+        grouped = "," not in cells[row] and (hundreds or (form.currency and not english))
+        doubtful = grouped or self.table.separator == ";"
+        if doubtful and not self._as_in_training(column, [value]):
             raise self.refusal(
                 column,
                 row,
                 "{cell} in column {column} could have a decimal mark or a thousands mark. Name the "
                 f"decimal mark with {option} . or {option} ,",
             )
-        if form.currency or form.prefix or form.suffix or "," in cells[row]:
+        if doubtful or form.currency or form.prefix or form.suffix or "," in cells[row]:
             self.table.note(f"Took {cells[row]!r} as {value:g}; {option} , reads it the other way.")
         return "."
 

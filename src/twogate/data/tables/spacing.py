@@ -219,10 +219,6 @@ class Spacing:
             gaps = (times[1:] - times[:-1]) / (SECOND if self.unit == "second" else 1)
         return gaps / self.size
 
-    def unevenness(self, times: Times) -> float:
-        """How many steps the distinct times are from an unbroken series."""
-        return float(np.abs(self.steps_between(times) - 1).sum())
-
     def is_next(self, pair: Times) -> bool:
         """Whether the second time is one step after the first, give or take a clock's jitter."""
         if pd.isna(pair[1]) or self.is_closed(pair[1:])[0]:

@@ -170,19 +170,13 @@ class TimeFormat:
         differ = (first != other) & ~np.isnat(first)
         if first is other or not (differ.any() or self.kind == "numbers"):
             return readings
-
-        def unevenness(times: Times) -> float:
-            times = np.unique(times[~np.isnat(times)])
-            return (self.spacing or Spacing.detect(times)).unevenness(times)
-
+        uneven = {form: dates.unevenness(times, self.spacing) for form, times in readings.items()}
         if self.kind == "numbers":  # 202401 is a month or a week
             weeks = "w" in fold(self.columns[0])
             monthly = self.spacing.unit == "month" if self.spacing else not weeks
-            best = min(
-                forms, key=lambda f: (unevenness(readings[f]), f == "yyyymm" and not monthly)
-            )
+            best = min(forms, key=lambda f: (uneven[f], f == "yyyymm" and not monthly))
             return {best: readings[best]}
-        if unevenness(first) == unevenness(other):
+        if uneven[forms[0]] == uneven[forms[-1]]:
             raise cells.refusal(
                 self.columns[0],
                 int(differ.argmax()),
@@ -190,7 +184,7 @@ class TimeFormat:
                 "row settles it. Write dates as 2024-01-31, or give "
                 f"{flag('date_format')} dd-mm-yyyy or mm-dd-yyyy.",
             )
-        best = min(forms[0], forms[-1], key=lambda form: unevenness(readings[form]))
+        best = min(forms[0], forms[-1], key=uneven.__getitem__)
         return {best: readings[best]}
 
     def _from_parts(self, cells: Cells) -> Clock:

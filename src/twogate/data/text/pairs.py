@@ -185,6 +185,8 @@ def _pair_of_columns(
         )
     if not named and (fold(source), fold(target)) != ("source", "target"):
         choice = "" if usual else f"; {flag('source')} and {flag('target')} choose others"
+        if table.separator and not usual:
+            choice += f", and {flag('header')} none takes these names as a pair"
         table.note(f"Reading the column {source!r} as source and {target!r} as target{choice}.")
     return source, target
 
