@@ -27,7 +27,7 @@ MOVED: dict[str, str] = {
     "data.vocabulary.Vocabulary": "data.text.vocabulary.Vocabulary",
     "tasks.classify.signals.Signals": "tasks.supervised.signals.Signals",
     "tasks.classify.texts.Texts": "tasks.supervised.texts.Texts",
-    "tasks.forecast.extremes.Extremes": "tasks.forecast.outliers.ValueRange",
+    "tasks.forecast.extremes.Extremes": "tasks.ranges.ValueRange",
     "tasks.forecast.seen.Seen": "tasks.forecast.coverage.TrainingCoverage",
     "tasks.forecast.seen.Span": "tasks.forecast.coverage.Span",
     "tasks.translate.model.Reach": "tasks.translate.model.LengthLimits",

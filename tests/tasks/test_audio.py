@@ -140,7 +140,11 @@ def test_a_response_that_builds_up_is_not_moved_ahead_of_its_cause():
 def test_steady_tones_suggest_no_delay():
     time = np.arange(100_000)
     dry = sum(0.15 * np.sin(time / period) * np.sin(time / period**2.5) for period in (16, 43, 64))
-    assert not delay_between(dry, np.convolve(np.tanh(6 * dry), 0.95 ** np.arange(99)))
+    assert delay_between(dry, np.convolve(np.tanh(6 * dry), 0.95 ** np.arange(99))) is None
+    for pitches in ([440], [110, 330], [100, 220, 1000]):
+        dry = sum(0.25 * np.sin(2 * np.pi * pitch * time / 48_000) for pitch in pitches)
+        for delay in (37, 100, 480, 1_234):
+            assert delay_between(dry, np.r_[np.zeros(delay), pedal(dry)][: len(dry)]) is None
 
 
 def test_a_late_target_trains_as_a_prompt_one(pair, cli, tmp_path):
@@ -197,3 +201,25 @@ def test_it_is_inspected_raced_and_streamed(pair, saved, cli, tmp_path):
 
     outputs = [answer.output[0] for answer in stream_lines(tg.load(saved), ["0.1", "-0.2"])]
     np.testing.assert_allclose(outputs, tg.load(saved)([0.1, -0.2]), atol=1e-6)
+
+
+def test_a_second_pair_validates(pair, cli, tmp_path):
+    dry = write(tmp_path / "dry.wav", riff := notes(4, seed=2))
+    late = write(tmp_path / "late.wav", np.r_[np.zeros(90), pedal(riff)])
+    options = ["--hidden=4", "--epochs=1", "--batch-size=4", "-o", tmp_path / "m.safetensors"]
+    options += ["--validation", dry, "--validation-target", late]
+    assert cli("train", "regress", pair[0], "--target", pair[1], *options).returncode == 0
+    model = tg.load(tmp_path / "m.safetensors")
+    errors, scored = (model(riff) - pedal(riff))[2_000:], pedal(riff)[2_000:]  # after the warm-up
+    assert model.report["esr"] == pytest.approx(errors @ errors / (scored @ scored), rel=1e-2)
+    assert model.report["rows"]["training"] == 20_000
+    with pytest.raises(InputError, match="--validation-target OUT"):
+        tg.train("regress", pair[0], target=pair[1], validation=dry, **QUICK)
+
+
+def test_whole_number_samples_get_a_note(saved, caplog):
+    model = tg.load(saved)
+    model(notes(1))
+    assert not caplog.text
+    model((notes(1) * 2**14).astype(np.int16))
+    assert "full scale is 1" in caplog.text

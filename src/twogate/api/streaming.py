@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -22,7 +22,6 @@ from twogate.graph.sizes import listed
 from twogate.tasks.base import ChainModel, TaskModel
 
 if TYPE_CHECKING:
-    from twogate.tasks.forecast.model import Forecaster
     from twogate.tasks.forecast.streaming import ForecastStream
     from twogate.tasks.supervised.model import SupervisedModel
     from twogate.tasks.supervised.streaming import SequenceStreams
@@ -128,11 +127,6 @@ class _Session:
         self._table: ForecastStream | SequenceStreams | None = None
         self._columns_in_doubt = False  # after a header that a model with named inputs refused
         self._warning: str | None = None  # about the latest output
-        self._check: Callable[[Array], str | None] | None = None  # of a step's values
-        if isinstance(model, ChainModel) and model.task == "forecast":
-            from twogate.tasks.forecast.streaming import value_check
-
-            self._check = value_check(cast("Forecaster", model)._settings)
 
     def answer(self, line: int, row: Row) -> Answer:
         if not (self._table or self._steps) and (names := self._implied_header(row)):
@@ -177,8 +171,8 @@ class _Session:
             self._warning = (
                 "each answer is the model's result for all rows so far, as one sequence."
             )
-        if self._check and not self._warning:
-            self._warning = self._check(x[-1])
+        if isinstance(self._model, ChainModel) and not self._warning:
+            self._warning = self._model._far_outside(x[-1:])
         self._steps += len(x)
         return y
 
@@ -195,7 +189,7 @@ class _Session:
             from twogate.tasks.supervised.streaming import SequenceStreams
 
             assert isinstance(task._inputs, Signals)
-            return SequenceStreams(self._chain, task._inputs, row)
+            return SequenceStreams(self._chain, task._inputs, row, task._far_outside)
         if isinstance(model, ChainModel) and row.cells != model.input_names:
             from twogate.tasks.forecast.model import Forecaster
             from twogate.tasks.forecast.streaming import ForecastStream

@@ -143,7 +143,7 @@ def identity_of(
     init: TaskModel | None = None,
 ) -> dict[str, Any]:
     """All that decides a run's result, as JSON values. Tables count by content, not by name."""
-    tables = {"data": data, "validation": own.get("validation")}
+    tables = {"data": data} | {name: own.get(name) for name in ("validation", "validation_target")}
     if recorded := _recorded_target(data, own):
         tables["target"] = recorded
     digests = {name: _digest(table) for name, table in tables.items() if table is not None}

@@ -100,7 +100,8 @@ def delay_between(x: Array, y: Array) -> int | None:
     strength = np.abs(np.fft.fftshift(np.fft.irfft(dry.conj() * wet, size)))
     peak, zero = int(strength.argmax()), size // 2
     prompt = strength[zero : zero + _OWN_LAG + 1].max() > strength[peak] / 2  # as before an echo
-    if prompt and strength[peak] > 8 * strength.std() and peak >= zero:
+    periodic = strength[: zero - _NEAR].max() > strength[peak] / 2  # no echo precedes its cause
+    if prompt and not periodic and strength[peak] > 8 * strength.std() and peak >= zero:
         return 0
     others = np.r_[strength[: max(peak - _NEAR, 0)], strength[peak + _NEAR :]]
     if strength[peak] < 2 * others.max():

@@ -6,7 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypedDict
+from weakref import WeakSet
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from twogate._files import StrPath
@@ -14,6 +16,7 @@ from twogate._pickles import load_model
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.core.chain_stream import ChainStream
+from twogate.data.messages import note
 from twogate.formats.safetensors.model_file import StoredTask, to_bytes
 
 if TYPE_CHECKING:
@@ -133,9 +136,37 @@ class ChainModel(TaskModel):
     def __call__(
         self, x: ArrayLike, lengths: ArrayLike | None = None, mask: ArrayLike | None = None
     ) -> Array:
-        """Run the chain on encoded arrays."""
-        return self.chain(x, lengths, mask)
+        """Run the chain on encoded arrays.
+
+        The first call with an input far outside those of training gives a note.
+        """
+        y = self.chain(x, lengths, mask)
+        if self not in _NOTED and not self.chain.takes_tokens:
+            self._note_once(_real_steps(np.asarray(x), lengths, mask))
+        return y
 
     def stream(self, batch: int | None = None) -> ChainStream:
         """Start a stream of encoded rows through the chain."""
         return self.chain.stream(batch)
+
+    def _far_outside(self, steps: Array) -> str | None:
+        """The note on encoded steps (steps, features) that are unlike those of training."""
+        return None
+
+    def _note_once(self, steps: Array) -> None:
+        if self not in _NOTED and steps.size and (text := self._far_outside(steps)):
+            _NOTED.add(self)
+            note(text)
+
+
+_NOTED: WeakSet[ChainModel] = WeakSet()  # a loop of calls would repeat the note
+
+
+def _real_steps(x: Array, lengths: ArrayLike | None, mask: ArrayLike | None) -> Array:
+    if lengths is None and mask is None:
+        return x.reshape(-1, x.shape[-1])
+    real = np.ones(x.shape[:-1], bool) if mask is None else np.asarray(mask, bool)
+    if lengths is not None:
+        real = real & (np.arange(x.shape[-2]) < np.asarray(lengths)[..., None])
+    steps: Array = x[real.reshape(x.shape[:-1])]
+    return steps

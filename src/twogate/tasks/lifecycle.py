@@ -50,7 +50,6 @@ class Task(ABC, Generic[NetworkT]):
     # Raise it with any change to the weights that a seed gives: a resumed run then says so.
     method: ClassVar[int] = 1
     older_methods: ClassVar[tuple[int, ...]] = ()  # those that `go_back_to` still follows
-    takes_validation: ClassVar[bool] = True  # whether the user may give the data to stop by
     recipe: ClassVar[Recipe] = Recipe()
     options: TrainingOptions  # as given, or fitted to the data
     patience: float = math.inf  # epochs without a lower validation error, until training stops
@@ -154,11 +153,11 @@ def train(prepare: Callable[[], Task[NetworkT]], job: Job, refit: bool = True) -
     task.calibrate(network, job)
     scores, metrics = task.score(network), task.metrics(network)
     if task.keeps_init:
-        refit, where = False, f" as {flag('validation')}" * task.takes_validation
+        refit = False
         note(
             f"No epoch did better on the validation data than the model of {flag('init')}, so its "
-            f"weights are kept. If it has learned from those data, give others{where}; otherwise "
-            f"try a lower {flag('lr')} or more {flag('epochs')}."
+            f"weights are kept. If it has learned from those data, give others as "
+            f"{flag('validation')}; otherwise try a lower {flag('lr')} or more {flag('epochs')}."
         )
     if refit_epochs := task.prepare_refit(run) if refit else 0:
         network = task.fit(replace(task.options, epochs=refit_epochs), job, None, "Refitting").best

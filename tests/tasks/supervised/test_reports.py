@@ -98,3 +98,26 @@ def test_bad_weights_are_refused(weights):
 def test_labels_that_mean_something_else_get_a_hint(labels, hint):
     notes = " ".join(read(labels * 2)[1])
     assert hint in notes if hint else not notes
+
+
+def test_a_model_that_is_its_baseline_is_called_so(cli, tmp_path):
+    x = np.random.default_rng(0).normal(size=3000)
+    pd.DataFrame({"x": x, "y": 2 * x + 1}).to_csv(data := tmp_path / "line.csv", index=False)
+    flags = ["--target=y", "--hidden=2", "--epochs=1", "--lr=1", "-o", tmp_path / "m.safetensors"]
+    said = " ".join(cli("train", "regress", data, *flags).stdout.split())
+    assert "The saved model is the baseline" in said
+    assert "too small" not in said
+
+
+@pytest.mark.parametrize(
+    ("record", "stride", "overlaps"),
+    [
+        (np.random.default_rng(0).normal(size=1600), 10, True),
+        (np.random.default_rng(0).normal(size=1600), 20, False),
+        (np.random.default_rng(0).integers(2, size=1600), 20, False),
+    ],
+)
+def test_windows_that_overlap_get_a_note(record, stride, overlaps):
+    x = np.lib.stride_tricks.sliding_window_view(record, 20)[::stride, :, None]
+    notes = tg.train("regress", (x, x.mean(axis=(1, 2))), **TINY).report["notes"]
+    assert ("overlapping windows" in " ".join(notes)) == overlaps

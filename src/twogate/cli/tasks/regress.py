@@ -1,6 +1,7 @@
 """The options of a regressor, and its errors in tables and in words."""
 
 import math
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -28,6 +29,9 @@ def options(
     missing: Missing = None,
     bidirectional: supervised.Bidirectional = False,
     validation: supervised.Validation = None,
+    validation_target: Annotated[
+        Path | None, option("OUT.wav", "What the device made of --validation IN.wav.")
+    ] = None,
     delay: Delay = None,
     skip: Annotated[
         bool | None,
@@ -67,9 +71,10 @@ def print_evaluation(metrics: dict[str, Any]) -> None:
 
 def _print_audio_training(report: dict[str, Any]) -> None:
     rate, rows = report["sample_rate"], report["rows"]
+    where = " in blocks" * (report["validated_on"] == "blocks")
     results.print(
         f"Audio at {rate} Hz: {rows['training'] / rate:.1f} s training, "
-        f"{rows['validation'] / rate:.1f} s validation in blocks. {report['parameters']:,} "
+        f"{rows['validation'] / rate:.1f} s validation{where}. {report['parameters']:,} "
         f"parameters, {'with' if report['skip'] else 'without'} a skip. "
         f"Best epoch: {report['best_epoch']} of {report['epochs']}.\n"
     )

@@ -45,10 +45,11 @@ def print_baseline(report: dict[str, Any], method: str, score: str) -> None:
     verdict = {
         "model": "The model beats it.",
         "baseline": "The baseline wins, by more than chance.",
+        "same": "No epoch improved on it, so the model gave the same answers.",
         "unclear": "The validation set is too small to tell which is better.",
     }[baseline["winner"]]
     results.print(f"Baseline: {method} on {baseline['features']} scores {score}. {verdict}")
     if report["refit_epochs"]:
         results.print(f"After this test, the model was trained again on all {kind}.")
-    elif kind == "steps" and not report["best_epoch"] and "initial_error" not in report:
-        results.print("No epoch improved on the baseline, so the saved model is the baseline.")
+    elif baseline["winner"] == "same":
+        results.print("The saved model is the baseline.")

@@ -22,6 +22,7 @@ from twogate.tasks.base import ChainModel, Examples
 from twogate.training.options import check_count
 
 _AT_ONCE = 2**15  # samples, whose states are held together
+_LOUDEST = 16  # times full scale
 _EXCERPT, _MOST_EXCERPTS = 2_048, 16  # to inspect
 
 
@@ -86,8 +87,9 @@ class Effect(ChainModel):
         self, x: ArrayLike, lengths: ArrayLike | None = None, mask: ArrayLike | None = None
     ) -> Array:
         if (samples := numbers(x, "x")).ndim == 1 and lengths is None and mask is None:
+            self._note_once(samples)
             return played(self.chain, samples[None]).ravel()
-        return self.chain(samples, lengths, mask)
+        return super().__call__(samples, lengths, mask)
 
     def predict(
         self,
@@ -123,19 +125,22 @@ class Effect(ChainModel):
         pair = Pair.read(data, target)
         self._check_rate(pair.rate, pair.names[0])
         pair = Pair(self._played(pair.x[None])[0], pair.y, pair.rate, pair.names)
-
-        def error(delay: int) -> float:
-            both = pair.aligned(delay)
-            return error_to_signal(both.x, both.y)
-
         if delay is None:
             found = delay_between(pair.x, pair.y) or 0
-            delay = min([0, *range(found - 4, found + 5)], key=error) if found else 0
+            delay = pair.closest([0, *range(found - 4, found + 5)]) if found else 0
         check_count("delay", delay, 1 - len(pair.x), len(pair.y) - 1)
         pair.note_alignment(delay)
         if not (both := pair.aligned(delay)).y.any():
             raise InputError(f"{pair.names[1]} is silent where the two overlap. Check the files.")
         return figures(both.x, both.y) | {"delay": int(delay), "sample_rate": pair.rate}
+
+    def _far_outside(self, steps: Array) -> str | None:
+        if not (peak := max(float(steps.max()), -float(steps.min()))) > _LOUDEST:
+            return None
+        return (
+            f"A sample is as large as {peak:g}, and full scale is 1. Divide whole-number samples "
+            "by their own full scale, such as 32768."
+        )
 
     def _check_rate(self, rate: int, name: str) -> None:
         if self.sample_rate not in (None, rate):

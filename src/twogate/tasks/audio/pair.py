@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,14 +27,14 @@ class Pair:
     names: tuple[str, str]
 
     @classmethod
-    def read(cls, data: Any, target: Any) -> Pair:
+    def read(cls, data: Any, target: Any, option: str = "target") -> Pair:
         """As recorded: the two may differ in length, and in when they start."""
         path = target_path(target)
         if not is_audio(data) or not is_audio(path):
             found = "none" if path is None else f"{path!s:.200}"
             raise InputError(
                 f"Expected the device's input as a WAV file, and its output as another with "
-                f"{flag('target')} OUT.wav; got {data!s:.200} and {found}."
+                f"{flag(option)} OUT.wav; got {data!s:.200} and {found}."
             )
         dry, wet = read_audio(data), read_audio(path)
         if dry.rate != wet.rate:
@@ -47,6 +48,15 @@ class Pair:
         """What the two have in common, once the target is moved `delay` samples earlier."""
         x, y = self.x[max(-delay, 0) :], self.y[max(delay, 0) :]
         return replace(self, x=x[: len(y)], y=y[: len(x)])
+
+    def closest(self, delays: Iterable[int]) -> int:
+        """The first of the delays at which the two differ least."""
+
+        def error(delay: int) -> float:
+            both = self.aligned(delay)
+            return error_to_signal(both.x, both.y)
+
+        return min(delays, key=error)
 
     def note_alignment(self, delay: int) -> None:
         dry, wet = self.names

@@ -1,9 +1,10 @@
-"""Learn an amplifier or effect, and score it on blocks of the recording that were held out."""
+"""Learn an amplifier or effect, and score it on held-out blocks or on a second pair of files."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypedDict, cast
 
 import numpy as np
@@ -19,7 +20,8 @@ from twogate.data.messages import flag, note
 from twogate.data.reading import reading_of
 from twogate.errors import InputError
 from twogate.tasks import lifecycle
-from twogate.tasks.audio.model import Effect, figures, played, refuse_table_options
+from twogate.tasks.audio.blocks import Blocks
+from twogate.tasks.audio.model import Effect, figures, refuse_table_options
 from twogate.tasks.audio.network import Amplifier, EvenChunks, Samples, squared_error
 from twogate.tasks.audio.pair import LEAST_SAMPLES, Pair, error_to_signal
 from twogate.tasks.base import Scores
@@ -30,8 +32,9 @@ from twogate.training.loop import Loss
 from twogate.training.options import TrainingOptions, check_count, check_option
 from twogate.training.recipe import Recipe
 
-_CHUNK, _WARM_UP, _SCORING_WARM_UP = 256, 1_024, 4_096  # in samples
-_BLOCKS, _HELD_OUT, _LONGEST_BLOCK = 32, 0.1, 16_384
+_CHUNK, _WARM_UP = 256, 1_024  # in samples
+_DOUBT = 8  # samples, by which two measurements of one delay may differ
+_OPTIONS = ("target", "validation", "validation_target", "delay", "skip", "per_step")
 _INPUT_LEVEL = 0.5  # the RMS that the network sees
 _MOST_LANES = 1_024
 _TAPS, _FILTER_ROWS = 256, 20_000
@@ -42,21 +45,20 @@ class Report(TypedDict):
     delay: int  # the samples by which the target was moved earlier
     skip: bool
     rows: dict[str, int]  # the samples in each part
+    validated_on: str  # "blocks" that were held out, or the "given" pair
     baseline: dict[str, Any]  # a linear filter's "features", its "esr", and the "winner"
 
 
 class Task(lifecycle.Task[StepNetwork]):
     """The loss is the ESR, with the whole target's energy, so that no quiet batch outweighs it."""
 
-    own_options, takes_validation = Options, False
+    own_options = Options
     recipe = Recipe(betas=(0.9, 0.99), warmup=0.02, decay=0.8)
 
     def __init__(
         self, data: Any, options: TrainingOptions, own: Options, init: Effect | None = None
     ) -> None:
-        others = {
-            n: v for n, v in vars(own).items() if n not in ("target", "delay", "skip", "per_step")
-        }
+        others = {name: value for name, value in vars(own).items() if name not in _OPTIONS}
         refuse_table_options(others | vars(reading_of(data)))
         check_option("skip", own.skip, isinstance(own.skip, bool | None), "True or False")
         check_count("batch_size", options.batch_size, 1, _MOST_LANES)
@@ -70,13 +72,6 @@ class Task(lifecycle.Task[StepNetwork]):
         self.frame = replace(self.frame, metadata=metadata)
 
         x, y = self.pair.x, self.pair.y
-        blocks = min(_BLOCKS, len(x) // LEAST_SAMPLES + 1)
-        stride = len(x) // blocks
-        self._block = min(round(_HELD_OUT * stride), _LONGEST_BLOCK)
-        played_before = min(_SCORING_WARM_UP, stride - 2 * self._block)
-        ends = stride * np.arange(1, blocks + 1)
-        self._held_out = ends[:, None] + np.arange(-self._block - played_before, 0)
-        self._scored = self._held_out[:, -self._block :]
         inner_x, inner_y = self.frame.for_inner(x, y)
         # Powers of two, so that folding them into the weights changes no digit.
         self._input_gain = _power_of_two(_INPUT_LEVEL / _rms(inner_x))
@@ -85,9 +80,15 @@ class Task(lifecycle.Task[StepNetwork]):
         self._loss_scale = (self._output_gain / level) ** 2
         self._steps = Ragged.of_lengths(self._input_gain * inner_x[:, None], [len(x)])
         self._targets = inner_y[:, None] / self._output_gain
-        self._targets[self._scored] = np.nan
-        if not y[self._scored].any() or not np.delete(y, self._scored).any():
-            raise InputError(f"{self.pair.names[1]} is nearly all silence. Record more playing.")
+        self._held_out = Blocks.spread_over(self.pair)
+        self._sample = self._held_out.earlier
+        if own.validation is None and own.validation_target is None:
+            self._targets[self._held_out.places] = np.nan
+        else:
+            self._held_out = Blocks.covering(self._second_pair(own))
+        if not self._held_out.target.any() or not y[~np.isnan(self._targets[:, 0])].any():
+            silent = self._held_out.pair.names[1]
+            raise InputError(f"{silent} is nearly all silence. Record more playing.")
 
     @classmethod
     def fixed_by(cls, init: Effect) -> dict[str, Any]:
@@ -112,9 +113,9 @@ class Task(lifecycle.Task[StepNetwork]):
         return error_to_signal(*self._outputs(self.finish(network)))
 
     def score(self, network: StepNetwork) -> Scores:
-        x, y = (each[self._scored] for each in (self.pair.x, self.pair.y))
+        x, y = self._held_out.pair.x[self._held_out.places], self._held_out.target
         gain = np.vdot(x, y) / (np.vdot(x, x) or 1)
-        outputs, truth = self._outputs(self.finish(network), earlier=self._block)
+        outputs, truth = self._sample.outputs(self.finish(network)), self._sample.target
         return Scores(
             metric="ESR",
             training=error_to_signal(outputs, truth) if truth.any() else 0.0,
@@ -124,10 +125,10 @@ class Task(lifecycle.Task[StepNetwork]):
 
     def metrics(self, network: StepNetwork) -> dict[str, Any]:
         outputs, truth = self._outputs(self.finish(network))
-        taps, linear = self._linear_filter()
+        linear = self._filtered(self._held_out.pair.x)[self._held_out.places]
         gains = np.square(linear - truth) - np.square(outputs - truth)
         baseline = {
-            "features": f"the last {taps} samples",
+            "features": f"the last {len(self._filter[0])} samples",
             "esr": error_to_signal(linear, truth),
             "winner": winner(gains.sum(axis=1, dtype=float), np.arange(len(gains)), False),
         }
@@ -135,7 +136,8 @@ class Task(lifecycle.Task[StepNetwork]):
             sample_rate=self.pair.rate,
             delay=self.delay,
             skip=self.skip,
-            rows={"training": len(self.pair.x) - truth.size, "validation": truth.size},
+            rows={"training": int(np.isfinite(self._targets).sum()), "validation": truth.size},
+            validated_on="blocks" if self._held_out.pair is self.pair else "given",
             baseline=baseline,
         )
         return {**figures(outputs, truth), **report}
@@ -156,13 +158,34 @@ class Task(lifecycle.Task[StepNetwork]):
         body = Chain([start.layer, start.head])
         return StepNetwork(cast(Any, Samples()), body, options, options.batch_size)
 
-    def _outputs(self, model: Effect, earlier: int = 0) -> tuple[Array, Array]:
-        """The outputs and the target (blocks, time), in the held-out blocks or `earlier` ones."""
-        outputs = played(model.chain, self.pair.x[self._held_out - earlier])
-        return outputs[:, -self._block :], self.pair.y[self._scored - earlier]
+    def _outputs(self, model: Effect) -> tuple[Array, Array]:
+        """The outputs and the target (blocks, time) in the held-out blocks."""
+        return self._held_out.outputs(model), self._held_out.target
 
-    def _linear_filter(self) -> tuple[int, Array]:
-        """The taps of a least-squares FIR filter with an offset, and its held-out outputs."""
+    def _second_pair(self, own: Options) -> Pair:
+        """The pair to validate on, with the delay at which the first one's filter fits it best."""
+        first = self.pair
+        pair = Pair.read(own.validation, own.validation_target, "validation_target")
+        if pair.rate != first.rate:
+            raise InputError(
+                f"The sample rates differ: {first.names[0]} has {first.rate} Hz, and "
+                f"{pair.names[0]} {pair.rate} Hz. Export all at one rate."
+            )
+        delays = [self.delay]
+        if own.delay is None and (found := delay_between(pair.x, pair.y)) is not None:
+            delays += range(found - _DOUBT, found + _DOUBT + 1)
+        pair = _prepared(pair, replace(pair, x=self._filtered(pair.x)).closest(delays))[0]
+        if np.array_equal(pair.x, first.x):
+            note(f"{pair.names[0]} is the input of training too, so the ESR may be too low.")
+        return pair
+
+    def _filtered(self, x: Array) -> Array:
+        taps, offset = self._filter
+        return np.convolve(x, taps)[: len(x)] + offset
+
+    @cached_property
+    def _filter(self) -> tuple[Array, float]:
+        """The taps and the offset of a least-squares FIR filter."""
         x, y = self.pair.x, self.pair.y
         taps = min(_TAPS, len(x) // 50)
         windows = sliding_window_view(np.r_[np.zeros(taps - 1), x], taps)
@@ -172,8 +195,7 @@ class Task(lifecycle.Task[StepNetwork]):
         gram = design.T @ design
         gram += (1e-7 * gram.diagonal().mean()) * np.eye(taps + 1)
         weights = np.linalg.solve(gram, design.T @ y[rows])
-        outputs = [windows[block[0] : block[-1] + 1] @ weights[:-1] for block in self._scored]
-        return taps, np.array(outputs) + weights[-1] * _rms(x)
+        return weights[-2::-1], weights[-1] * _rms(x)
 
 
 def _prepared(pair: Pair, delay: int | None) -> tuple[Pair, int]:

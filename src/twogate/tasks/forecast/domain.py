@@ -12,10 +12,9 @@ from twogate.data.series.history import Series
 from twogate.data.tables.calendars import JITTER, Times
 from twogate.data.tables.spacing import Spacing
 from twogate.tasks.forecast.linear import find_drift
-from twogate.tasks.forecast.outliers import ValueRange
+from twogate.tasks.ranges import MARGIN, ValueRange
 
-# Times a column's range, beyond either end. Ordinary data sets new records by less.
-_MARGIN, _DRIFTING_MARGIN = 0.5, 2.0
+_DRIFTING_MARGIN = 2.0
 _POSITIONS = {"day": ("time of day", 24), "week": ("weekday", 7), "year": ("month", 12)}
 
 
@@ -50,23 +49,16 @@ class Domain:
 
     def limits(self, encoding: FeatureEncoding) -> tuple[Array, Array]:
         """Of each encoded column. One that each series has on a scale of its own has none."""
-        low, high = np.array(self.values.low), np.array(self.values.high)
-        margin = np.where(self.drifting, _DRIFTING_MARGIN, _MARGIN) * (high - low)
-        margin += 1e-6 * np.maximum(np.abs(low), np.abs(high))  # as float32 rounds a constant
+        low, high = self.values.widened(np.where(self.drifting, _DRIFTING_MARGIN, MARGIN))
         bounded, sources = encoding.measured & ~encoding.relative, encoding.sources
         return (
-            np.where(bounded, (low - margin).take(sources, mode="clip"), -np.inf),
-            np.where(bounded, (high + margin).take(sources, mode="clip"), np.inf),
+            np.where(bounded, low.take(sources, mode="clip"), -np.inf),
+            np.where(bounded, high.take(sources, mode="clip"), np.inf),
         )
 
     def describe_value(self, named: str, source: int) -> str:
         """The note on a value beyond the limits, in numeric column `source`."""
-        low, high = self.values.low[source], self.values.high[source]
-        span = f"{low:g} to {high:g}" if low < high else f"always {low:g}"
-        return (
-            f"{named} is far outside all that the model was trained or scored on ({span}), so "
-            "forecasts from it are extrapolations. Check the cell and its unit, or train again."
-        )
+        return self.values.describe(named, source, "forecasts")
 
     def new_position(self, times: Times, spacing: Spacing) -> tuple[int, str] | None:
         """The first of `times` at a new calendar position, and the rest of a note about it."""

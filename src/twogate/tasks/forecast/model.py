@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self, cast
 
 import numpy as np
@@ -26,6 +26,7 @@ from twogate.tasks.forecast.backtest import rows_of
 from twogate.tasks.forecast.metrics import Evaluation
 from twogate.tasks.forecast.scaling import is_linear
 from twogate.tasks.forecast.settings import Settings
+from twogate.tasks.ranges import first_beyond
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -230,6 +231,19 @@ class ChainForecaster(Forecaster, ChainModel):
         """Return the encoded rows (window, features) that `predict` gives to the chain."""
         series, _ = self._settings.read_to_forecast(self._table(data, reading))
         return series.inputs[-self._settings.window :].astype(self.chain.dtype)
+
+    def _far_outside(self, steps: Array) -> str | None:
+        if not (domain := self._settings.domain):
+            return None
+        encoding = self._settings.encoding
+        if not (found := first_beyond(steps, *self._limits, encoding.names)):
+            return None
+        return domain.describe_value(found[0], encoding.sources[found[1]])
+
+    @cached_property
+    def _limits(self) -> tuple[Array, Array]:
+        assert self._settings.domain
+        return self._settings.domain.limits(self._settings.encoding)
 
 
 def forecaster(chain: Chain, settings: Settings, report: dict[str, Any]) -> Forecaster:

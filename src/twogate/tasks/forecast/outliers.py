@@ -2,34 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
 from twogate.core.arrays import Array
 from twogate.data.series.features import FeatureEncoding
 from twogate.data.series.history import Series
+from twogate.tasks.ranges import ValueRange
 
 _FAR = 3  # times a column's range, beyond either end of it
 _MOST_OUTLIERS = 3  # in a column; more are a new level or trend, which is to be learned
-
-
-@dataclass(frozen=True)
-class ValueRange:
-    """The least and the greatest value of each numeric column."""
-
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-
-    @classmethod
-    def of(cls, values: Array) -> ValueRange:
-        return cls(tuple(np.nanmin(values, 0).tolist()), tuple(np.nanmax(values, 0).tolist()))
-
-    def __or__(self, other: ValueRange) -> ValueRange:
-        return ValueRange(
-            tuple(map(min, self.low, other.low)), tuple(map(max, self.high, other.high))
-        )
 
 
 def find_outliers(series: Series, encoding: FeatureEncoding, test: Array) -> Array:

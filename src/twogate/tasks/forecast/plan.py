@@ -17,6 +17,7 @@ from twogate.data.series.history import Series, encode, read_history
 from twogate.data.series.ids import Ids
 from twogate.data.series.time_grid import Sampling
 from twogate.data.series.timeline import Timeline
+from twogate.data.series.units_row import drop_units
 from twogate.data.tables import Source, Table, TableReader, fold, read_table
 from twogate.data.tables.spacing import Spacing
 from twogate.data.tables.table import Names, Values, as_list
@@ -24,10 +25,11 @@ from twogate.data.tables.time_columns import find_time_columns
 from twogate.errors import InputError
 from twogate.tasks.forecast.coverage import TrainingCoverage
 from twogate.tasks.forecast.domain import Domain
-from twogate.tasks.forecast.outliers import ValueRange, describe_first, find_outliers
+from twogate.tasks.forecast.outliers import describe_first, find_outliers
 from twogate.tasks.forecast.scoring import naive, scorable, score
 from twogate.tasks.forecast.settings import MOST_STEPS, Settings
 from twogate.tasks.forecast.split import Split, fitting_window, usual_horizon
+from twogate.tasks.ranges import ValueRange
 from twogate.training.options import check_count
 
 _MOST_WEIGHTS = 50_000_000
@@ -90,7 +92,8 @@ class Planner:
         else:
             self.quantiles = _quantiles(own.quantiles)
             table = read_table(data, expect=as_list(own.target) + as_list(own.id))
-            self.reader = TableReader(table, as_list(own.missing))
+            missing = as_list(own.missing)
+            self.reader = TableReader(drop_units(table, missing), missing)
             self.history = _history(
                 self.reader, table.find_all(own.target), own.id, own.time, sampling
             )

@@ -16,6 +16,7 @@ from twogate.data.series.history import Series, encode, read_history
 from twogate.data.series.ids import Ids
 from twogate.data.series.instance_norm import InstanceNorm
 from twogate.data.series.timeline import Timeline
+from twogate.data.series.units_row import drop_units
 from twogate.data.series.windows import Windows
 from twogate.data.tables import Source, Table, TableReader, fold, read_table
 from twogate.data.tables.schema import Usual
@@ -24,7 +25,8 @@ from twogate.data.tables.time_columns import find_time_columns
 from twogate.errors import InputError
 from twogate.tasks.forecast.coverage import TrainingCoverage
 from twogate.tasks.forecast.domain import Domain
-from twogate.tasks.forecast.outliers import ValueRange, describe_first, far_in_last_window
+from twogate.tasks.forecast.outliers import describe_first, far_in_last_window
+from twogate.tasks.ranges import ValueRange
 from twogate.tasks.settings import from_json, to_json
 
 MOST_STEPS = 2000  # in a window; also in the horizons of all targets together
@@ -165,7 +167,7 @@ class Settings:
         """Read a table's series by the model's columns and spacing."""
         expected = [*self.targets, *self.ids]
         table = read_table(data, expect=expected, usual_sheet=self.sheet)
-        reader = TableReader(table, self.missing, self.usual)
+        reader = TableReader(drop_units(table, self.missing), self.missing, self.usual)
         targets, keys = ([table.find(n) for n in names] for names in (self.targets, self.ids))
         ids = Ids.read(table, keys) if keys else None
         renamed = not all(map(table.lookup, self.time)) and find_time_columns(

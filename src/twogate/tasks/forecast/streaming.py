@@ -17,23 +17,6 @@ from twogate.errors import InputError
 from twogate.tasks.forecast.settings import Settings
 
 
-def value_check(settings: Settings) -> Callable[[Array], str | None] | None:
-    """What gives the note on an encoded row that lies outside the model's domain."""
-    if not (domain := settings.domain):
-        return None
-    encoding = settings.encoding
-    low, high = domain.limits(encoding)
-
-    def check(row: Array) -> str | None:
-        if not (beyond := (row < low) | (row > high)).any():
-            return None
-        column = beyond.argmax()
-        named = f"{row[column]:g} in column {encoding.names[column]!r}"
-        return domain.describe_value(named, encoding.sources[column])
-
-    return check
-
-
 class ForecastStream:
     """Encodes each new row as `predict` would encode it at the end of the table.
 

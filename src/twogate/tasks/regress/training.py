@@ -38,6 +38,7 @@ class Options(plan.Options):
     """The task's own options, as `train` takes them."""
 
     target: Any = None  # the columns' names, or the second file of a WAV pair
+    validation_target: Any = None  # the second file of a pair to validate on
     delay: int | None = None
     skip: bool | None = None
 
@@ -49,7 +50,7 @@ class Task(SupervisedTask[Quantities]):
     def __init__(
         self, data: Any, options: TrainingOptions, own: Options, init: Regressor | None = None
     ) -> None:
-        own._refuse(["delay", "skip"], "is for a pair of WAV files")
+        own._refuse(["validation_target", "delay", "skip"], "is for a pair of WAV files")
         super().__init__(data, options, own, init)
 
     def read(self, data: Any, own: Options) -> tuple[Texts | Signals, Quantities, Cases]:

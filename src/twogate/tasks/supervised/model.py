@@ -24,6 +24,7 @@ from twogate.data.tables import Source
 from twogate.errors import InputError
 from twogate.formats.safetensors.model_file import StoredTask
 from twogate.tasks.base import ChainModel, Examples, Place
+from twogate.tasks.ranges import ValueRange, first_beyond
 from twogate.tasks.settings import from_json, to_json
 from twogate.tasks.supervised.cases import Cases, TargetColumns
 from twogate.tasks.supervised.signals import Signals
@@ -96,6 +97,7 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
     _targets: TargetsT
     _sheet: str = ""  # of the workbook that it was trained on
     report: dict[str, Any] = field(default_factory=dict)
+    _ranges: ValueRange | None = None  # of the measurements; older files lack them
 
     def __post_init__(self) -> None:
         chain, first = self.chain, self.chain.stages[0]
@@ -105,6 +107,8 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
             fits = fits and not self.per_step
         else:
             fits = chain.input_size == len(self.input_names)
+            if ranges := self._ranges:
+                fits &= len(ranges.low) == len(ranges.high) == len(self._inputs.measurements)
         if not fits or chain.output_size != len(self.output_names):
             raise InputError(f"{chain!r} does not fit the inputs and the outputs of {self!r}.")
 
@@ -132,8 +136,10 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
         if not plain and isinstance(self._inputs, Texts) and holds_texts(x):
             return self._like_y(self._outputs(self._read((x, None))))
         if plain or isinstance(self._inputs, Texts) or self._is_encoded(x):
-            return self._like_y(self.chain(x, lengths, mask))
-        outputs = self._like_y(self._outputs(self._read((x, None))))
+            return self._like_y(super().__call__(x, lengths, mask))
+        cases = self._read((x, None), called=True)
+        self._note_once(cases.steps.values)
+        outputs = self._like_y(self._outputs(cases))
         return Sequences.of(x, len(self.input_names)).like_x(outputs, self.per_step)
 
     def encode(self, data: Data, **reading: Any) -> tuple[Array, Array]:
@@ -186,7 +192,7 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
             return False
         return not (self._inputs.is_unnamed and np.isnan(x).any())
 
-    def _read(self, data: Any, scored: bool = False) -> Cases:
+    def _read(self, data: Any, scored: bool = False, called: bool = False) -> Cases:
         if isinstance(self._inputs, Texts) and is_ts_file(data):
             raise InputError(f"{data} holds numeric sequences, and this model reads texts.")
         wanted = self._targets.columns(self.per_step)
@@ -203,8 +209,17 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
                 )
         elif empty := int((cases.steps.lengths == 0).sum()):
             cases.table.note(f"Empty texts get a guess with little confidence: {empty:,} here.")
+        if not called and (far := self._far_outside(cases.steps.values)):
+            cases.table.note(far)
         cases.table.log_notes()
         return cases
+
+    def _far_outside(self, steps: Array) -> str | None:
+        if not (ranges := self._ranges) or isinstance(self._inputs, Texts):
+            return None
+        names = [column.name for column in self._inputs.measurements]
+        found = first_beyond(steps[:, : len(names)], *ranges.widened(), names)
+        return found and ranges.describe(*found, "answers")
 
     def _outputs(self, cases: Cases) -> Array:
         outputs = outputs_of(self.chain, self._inputs.encode(cases))
@@ -248,8 +263,9 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
             "sheet": self._sheet,
             "report": self.report,
         }
+        hints = {"ranges": to_json(self._ranges)} if self._ranges else {}
         version = 2 if getattr(self._inputs, "magnitudes", ()) else 1
-        return StoredTask(self.task, {"network": self.chain}, settings, version)
+        return StoredTask(self.task, {"network": self.chain}, settings, version, hints)
 
     @classmethod
     def _from_stored(cls, stored: StoredTask) -> Self:
@@ -257,4 +273,7 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
         inputs: Any = from_json(_INPUTS[settings["kind"]], settings["inputs"])
         key, kind = cls._stored_targets
         targets, report = from_json(kind, settings[key]), dict(settings["report"])
-        return cls(stored.chains["network"], inputs, targets, str(settings["sheet"]), report)
+        ranges = from_json(ValueRange, hint) if (hint := stored.hints.get("ranges")) else None
+        return cls(
+            stored.chains["network"], inputs, targets, str(settings["sheet"]), report, ranges
+        )

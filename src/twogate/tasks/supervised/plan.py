@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from twogate.core.arrays import Array
+from twogate.data.batching import Ragged
 from twogate.data.messages import counted, flag, quoted
 from twogate.data.series.arrays import holds_texts, is_arrays, split_pair
 from twogate.data.series.ts_files import is_ts_file
+from twogate.data.series.units_row import drop_units
 from twogate.data.tables import TableReader, fold, read_table
 from twogate.data.tables.table import Names, Values, as_list
 from twogate.data.text.vocabulary import Vocabulary
@@ -24,6 +26,7 @@ from twogate.tasks.supervised.texts import Texts
 MOST_STEPS = 100_000  # in a training sequence that has one answer
 _HELD_OUT_LABELS, _HELD_OUT, _MOST_HELD_OUT = 0.1, 0.15, 5_000
 _LEAST_RECORDS, _LARGEST_SHARE = 5, 0.35  # to hold out whole records, and of their steps
+_RUN, _LEAST_BITS = 8, 48  # steps that two sequences share; how unlikely those must be
 _BLOCKS, _GAP, _LEAST_STEPS = 5, 0.015, 10
 
 
@@ -124,7 +127,7 @@ class Options:
             return texts, wanted, texts.of_table(table, data, wanted)
         time, features = (n if n is None else table.find_all(n) for n in (self.time, self.features))
         column = table.find(keys[0]) if keys else ""
-        reader = TableReader(table, missing)
+        reader = TableReader(drop_units(table, missing), missing)
         signals, cases = Signals.of_table(reader, column, wanted, time, features, missing)
         return signals, wanted, cases
 
@@ -174,6 +177,34 @@ def split(cases: Cases, seed: int) -> tuple[Cases, Cases]:
         cases.table.note(f"{each} only copies of one example, so validation repeats them.")
         held = _held_out(np.arange(len(cases)), strata, share, seed)
     return cases[np.flatnonzero(~held)], cases[np.flatnonzero(held)]
+
+
+def note_overlap(training: Cases, held_out: Cases) -> None:
+    """Say if the held-out sequences share stretches with the others, as sliding windows do."""
+    (known, _), (runs, owners) = _runs(training.steps), _runs(held_out.steps)
+    if (shared := len(np.unique(owners[np.isin(runs, known)]))) > len(held_out) / 2:
+        training.table.note(
+            f"{shared:,} of the {len(held_out):,} validation sequences share steps with those of "
+            "training, as overlapping windows of one record do, so the validation score may be too "
+            f"good. Give a separate stretch as {flag('validation')}, or train on the record itself "
+            f"with {flag('per_step')}."
+        )
+
+
+def _runs(steps: Ragged) -> tuple[Array, Array]:
+    """A hash of each run of steps that is too varied to recur by chance, and its sequence."""
+    each = pd.util.hash_pandas_object(pd.DataFrame(steps.values), index=False).to_numpy()
+    owners = np.repeat(np.arange(len(steps)), steps.lengths)
+    codes, kinds = pd.factorize(each)
+    surprise = np.log2(len(each) / np.bincount(codes, minlength=len(kinds)))[codes]  # in bits
+    surprise[1:][each[1:] == each[:-1]] = 0
+    count = max(len(each) - _RUN + 1, 0)
+    runs, bits = np.zeros(count, np.uint64), np.zeros(count)
+    for lag in range(_RUN):
+        runs = runs * np.uint64(1_000_003) + each[lag : lag + count]
+        bits += surprise[lag : lag + count]
+    kept = (owners[:count] == owners[_RUN - 1 :]) & (bits >= _LEAST_BITS)
+    return runs[kept], owners[:count][kept]
 
 
 def _held_out(groups: Array, strata: Array, share: float, seed: int) -> Array:

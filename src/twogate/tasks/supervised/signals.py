@@ -23,6 +23,7 @@ from twogate.data.series.sequences import (
     find_order,
 )
 from twogate.data.series.ts_files import is_ts_file, read_ts
+from twogate.data.series.units_row import drop_units
 from twogate.data.tables import Table, TableReader, as_written, fold, read_table
 from twogate.data.tables.schema import Usual
 from twogate.errors import InputError
@@ -126,7 +127,7 @@ class Signals:
             return self._filled(cases)
         needed = [*filter(None, [self.column]), *self.input_columns]
         table = read_table(data, expect=needed, usual_sheet=usual_sheet)
-        reader = TableReader(table, self.missing, self.usual)
+        reader = TableReader(drop_units(table, self.missing), self.missing, self.usual)
         if wanted.per_step and self.column and not table.lookup(self.column):
             table.note(f"Found no column {self.column!r}, so the rows are one sequence.")
             column = ""
@@ -142,8 +143,8 @@ class Signals:
         groups = _in_order(reader, groups, time, column)
         cases = self._table_cases(reader, groups, [column, *time], wanted)
         if cases.step_keys is not None:  # so that a dataframe can take the predictions as a column
-            is_frame = isinstance(data, pd.DataFrame)
-            cases.step_keys.index = data.index if is_frame else pd.RangeIndex(len(table.cells))
+            is_frame, rows = isinstance(data, pd.DataFrame), len(table.cells)
+            cases.step_keys.index = data.index[-rows:] if is_frame else pd.RangeIndex(rows)
         return cases
 
     def fitted(self, cases: Cases) -> Signals:

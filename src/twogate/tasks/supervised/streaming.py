@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -23,8 +24,10 @@ MOST_OPEN = 1_000  # sequences whose states are kept
 class SequenceStreams:
     """Answers a row as `predict` would if its sequence ended there. Each id has its own state."""
 
-    def __init__(self, chain: Chain, signals: Signals, header: Row) -> None:
-        self._chain, self._signals = chain, signals
+    def __init__(
+        self, chain: Chain, signals: Signals, header: Row, check: Callable[[Array], str | None]
+    ) -> None:
+        self._chain, self._signals, self._check = chain, signals, check
         self._numeric = [column.name for column in signals.measurements]
         categorical = [column.name for column in signals.categories]
         self._rows = RowReader(
@@ -70,6 +73,7 @@ class SequenceStreams:
         empty = [self._numeric[index] for index in np.flatnonzero(gaps)]
         notes = ["its numbers are written unlike those of earlier rows."] * alone
         notes += row_notes([quoted(empty)] * bool(empty), unseen)
+        notes += filter(None, [self._check(values[None])])
         if first and names_a_total(key):
             notes.append(f"took {key!r} as a sequence. Leave it out if it is a total.")
         if len(self._open) > MOST_OPEN:

@@ -19,6 +19,7 @@ from twogate.core.stages import Signal, Stage
 from twogate.core.time_stages import Recurrence
 from twogate.data.batching import evenly_spread
 from twogate.tasks import lifecycle
+from twogate.tasks.ranges import ValueRange
 from twogate.tasks.supervised.baseline import (
     Baseline,
     Features,
@@ -32,7 +33,7 @@ from twogate.tasks.supervised.input_layers import InputLayer, NoisyStandardiser,
 from twogate.tasks.supervised.model import SupervisedModel, TargetsT, outputs_of
 from twogate.tasks.supervised.network import SHORT, Network, StepNetwork, with_memory, zero_dense
 from twogate.tasks.supervised.objectives import Chunks, WholeCases
-from twogate.tasks.supervised.plan import Options, split
+from twogate.tasks.supervised.plan import Options, note_overlap, split
 from twogate.tasks.supervised.signals import Signals
 from twogate.tasks.supervised.small_sets import (
     RATE,
@@ -48,6 +49,7 @@ from twogate.training.run import Run
 
 _PATIENCE = 10
 _TRAINING_SAMPLE = 2_000
+_ROUNDING = 1e-4  # of the outputs' range
 
 
 class Report(TypedDict):
@@ -86,6 +88,8 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
             held_out = self.unfitted.read(own.validation, wanted, cases.table.sheet)
             training, held_out, self._validated_on = cases, held_out.with_targets(), "given"
             self.targets.check(held_out)
+        if held_out.spellings is None and held_out.steps is not cases.steps:
+            note_overlap(training, held_out)
         for table in (cases.table, held_out.table):
             table.log_notes()
 
@@ -206,9 +210,12 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
         linear[self._scored] = self._outputs_of_baseline(self.baseline)
         own, other = (self.losses(each[self._scored], self.truth) for each in (outputs, linear))
         figures = self.targets.metrics(held_out, linear)
+        verdict = winner(other - own, held_out.owners[self._scored], held_out.per_step)
+        apart = np.abs(outputs - linear)[self._scored].max(axis=0)
+        same = (apart <= _ROUNDING * np.ptp(linear[self._scored], axis=0)).all()
         baseline = {name: figures[name] for name in self.main_metrics} | {
             "features": self.baseline.features.name,
-            "winner": winner(other - own, held_out.owners[self._scored], held_out.per_step),
+            "winner": "same" if same else verdict,
         }
         report = Report(
             kind="steps" if held_out.per_step else inputs.kind,
@@ -237,7 +244,8 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
         chain = network.to_chain(self.last_stage(), self.gain)
         # The words' vectors count, and not their pieces'.
         report: dict[str, Any] = {"parameters": weight_count(chain.stages)}
-        return self.model_class(chain, self.inputs, self.targets, self.cases.table.sheet, report)
+        sheet = self.cases.table.sheet
+        return self.model_class(chain, self.inputs, self.targets, sheet, report, self._ranges())
 
     def held_out_metrics(self, model: SupervisedModel[TargetsT]) -> dict[str, Any]:
         outputs = outputs_of(model.chain, self.inputs.encode(self.held_out))
@@ -271,6 +279,16 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
 
     def _fitted(self, cases: Cases) -> Texts | Signals:
         return self.unfitted.fitted(cases) if self.init is None else self.unfitted
+
+    def _ranges(self) -> ValueRange | None:
+        """Of each measurement, in all that the model was trained or scored on."""
+        if isinstance(self.inputs, Texts):
+            return None
+        first, second = (
+            ValueRange.of(each.steps.values[:, : len(self.inputs.measurements)])
+            for each in (self.cases, self.held_out)
+        )
+        return first | second | ((self.init and self.init._ranges) or first)
 
     def _input_layer(self, options: TrainingOptions, rng: np.random.Generator) -> InputLayer:
         if isinstance(self.inputs, Texts):
