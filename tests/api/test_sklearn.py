@@ -107,3 +107,12 @@ def test_misuse_is_refused():
     }.items():
         with pytest.raises(InputError, match=message):
             estimator.fit(*data)
+
+
+@pytest.mark.parametrize("kind", [Classifier, Regressor])
+def test_the_columns_of_a_dataframe_go_by_name(kind):
+    frame = pd.DataFrame(X[..., 0], columns=[*"abcde"])
+    fitted = kind(**QUICK).fit(frame, CLASSES)
+    assert (fitted.n_features_in_, [*fitted.feature_names_in_]) == (5, [*"abcde"])
+    answer = getattr(fitted, "predict_proba", fitted.predict)
+    np.testing.assert_array_equal(answer(frame[[*"edcba"]]), answer(X[..., 0]))

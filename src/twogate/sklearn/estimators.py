@@ -13,7 +13,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from twogate.api.training import train
 from twogate.core.arrays import Array
-from twogate.data.series.arrays import Sequences, as_numbers, case_targets, holds_texts, is_arrays
+from twogate.data.series.arrays import (
+    Sequences,
+    as_numbers,
+    by_name,
+    case_targets,
+    columns_of,
+    holds_texts,
+    is_arrays,
+)
 from twogate.errors import InputError
 from twogate.tasks.supervised.cases import TargetColumns
 
@@ -35,10 +43,22 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             options["init"] = getattr(self, "model_", None)
         return {n: v.item() if isinstance(v, np.generic) else v for n, v in options.items()}
 
+    def _keep_columns(self, X: Any) -> None:
+        for name in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+        if len(shape := getattr(X, "shape", ())) > 1:
+            self.n_features_in_ = shape[1]
+        if names := columns_of(X):
+            self.feature_names_in_ = np.array(names, object)
+
+    def _as_fitted(self, X: Any) -> Any:
+        """X, with its dataframes' columns in the order of the last fit."""
+        return by_name(X, list(getattr(self, "feature_names_in_", ())))
+
     def _outputs(self, X: Any) -> Any:
         """In float64. Per step, a list of sequences gives a list."""
         check_is_fitted(self)
-        outputs = self.model_(cases := _cases(X))
+        outputs = self.model_(cases := _cases(self._as_fitted(X)))
         if self.model_.per_step and (isinstance(X, list | tuple) or isinstance(cases, list)):
             return [each.astype(np.float64) for each in outputs]
         return outputs.astype(np.float64)
@@ -93,6 +113,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train a new model; with `warm_start`, go on from the last one."""
+        X = self._as_fitted(X) if self.warm_start else X
         options, cases = self._options(), _cases(X)
         labels, per_step = _rows(cases, y, self.per_step)
         classes = self.classes_ if options.get("init") else _classes(labels)
@@ -111,6 +132,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.model_ = model
         self.classes_: Array = classes
         self._columns = [model.labels.index(name) for name in names]
+        self._keep_columns(X)
         return self
 
     def predict_proba(self, X: Any) -> Any:
@@ -166,7 +188,9 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train a new model; with `warm_start`, go on from the last one."""
+        X = self._as_fitted(X) if self.warm_start else X
         self.model_: Any = train("regress", (_cases(X), y), **self._options())
+        self._keep_columns(X)
         return self
 
     def predict(self, X: Any) -> Any:

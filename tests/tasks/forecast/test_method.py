@@ -115,3 +115,9 @@ def test_years_as_plain_numbers_get_the_sizes_of_years():
     values = np.random.default_rng(0).normal(size=70).cumsum()
     report = train(pd.DataFrame({"year": range(1950, 2020), "y": values}), epochs=1).report
     assert (report["window"], report["horizon"]) == (5, 3)
+
+
+def test_series_too_short_alone_train_together():
+    series = [size * (10.0 + np.arange(8)) for size in range(1, 21)]
+    model = tg.train("forecast", series, horizon=2, hidden=2, epochs=1, progress=False)
+    assert_allclose(model.predict(series)["value"], np.outer(range(1, 21), [18, 19]).ravel(), 0.02)

@@ -1,6 +1,7 @@
 """Training on (X, y), and what `regress` makes of each shape of y."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -58,3 +59,18 @@ def test_padding_with_nan_is_a_ragged_list():
 def test_bad_arrays_are_named(task, data, message):
     with pytest.raises(InputError, match=message):
         tg.train(task, data, **TINY)
+
+
+def test_the_columns_of_dataframes_go_by_name():
+    frames = [pd.DataFrame(case, columns=["u", "v"]) for case in RAGGED]
+    turned, y = [frame[["v", "u"]] for frame in frames], X[:, 0, 0]
+    expected = tg.train("regress", (RAGGED, y), **TINY)(RAGGED)
+    model = tg.train("regress", (frames[:9] + turned[9:], y), **TINY)
+    assert model.input_names == ["u", "v"]
+    assert_allclose(model(turned), expected, atol=1e-6)
+    assert_allclose(model(turned[0]), expected[0], atol=1e-6)
+
+
+def test_two_series_are_one_record():
+    x = pd.Series(X.ravel())
+    assert_allclose(tg.train("regress", (x, 3 * x), **TINY)(x), 3 * x, atol=1e-2)

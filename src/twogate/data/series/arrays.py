@@ -35,6 +35,21 @@ def holds_texts(x: Any) -> bool:
     return _is_sized(x) and getattr(x, "ndim", 1) == 1 and any(isinstance(n, str) for n in x)
 
 
+def columns_of(x: Any) -> list[str]:
+    """The columns' names, if X or its first case is a dataframe that has any."""
+    frame = next(iter(x), None) if _lists_cases(x) else x
+    columns = list(frame.columns) if isinstance(frame, pd.DataFrame) else []
+    named = all(isinstance(name, str) for name in columns) and len({*columns}) == len(columns)
+    return columns if named else []
+
+
+def by_name(x: Any, names: list[str]) -> Any:
+    """X, with the dataframes that have just these columns put in their order."""
+    if _lists_cases(x) and columns_of(x):
+        return [by_name(case, names) for case in x]
+    return x[names] if names and sorted(columns_of(x)) == sorted(names) else x
+
+
 @dataclass(frozen=True)
 class Sequences:
     steps: Ragged  # (steps, features), NaN where missing
@@ -48,7 +63,7 @@ class Sequences:
         """
         if not _is_sized(x) or not len(x):
             raise InputError(f"X must be {_FORMS}, with at least one case; got {x!r:.60}.")
-        if (whole := _regular(x)) is None:
+        if (whole := _regular(x := by_name(x, columns_of(x)))) is None:
             parts = [_numbers(part, f"X[{n}]") for n, part in enumerate(x)]
             parts = [part[:, None] if part.ndim == 1 else part for part in parts]
             for n, part in enumerate(parts):
@@ -133,6 +148,10 @@ def case_targets(y: Any, cases: int) -> Array | None:
 def as_numbers(values: Any, name: str) -> Array:
     """In float64, with NaN for None."""
     return _numbers(values, name).astype(np.float64)
+
+
+def _lists_cases(x: Any) -> bool:
+    return isinstance(x, list | tuple | pd.Series)
 
 
 def _is_sized(value: Any) -> bool:

@@ -62,7 +62,8 @@ def fitting_window(
     if window is None:
         room = min(_usual_length(history) // 2, training - spare)
         window = max(min(max(_usual_sizes(history)[0], horizon), room), 2)
-    if len(history) >= _LEAST_ROWS and training >= window + spare:
+    windows = (trained - window).clip(0).sum()  # short series make up the number together
+    if len(history) >= _LEAST_ROWS and windows >= spare and training >= window + horizon // 2:
         return int(window)
     share = max(round(training / steps, 1), 0.5) if steps >= _LEAST_ROWS else 0.7
     needed = max(_LEAST_ROWS, steps + 1, int(np.ceil((window + spare) / share)))

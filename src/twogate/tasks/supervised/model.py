@@ -18,7 +18,7 @@ from twogate.core.chain import Chain
 from twogate.core.stages import Embedding
 from twogate.data.batching import Ragged, evenly_spread, prediction_batches
 from twogate.data.reading import with_reading
-from twogate.data.series.arrays import Sequences, holds_texts, is_arrays
+from twogate.data.series.arrays import Sequences, by_name, holds_texts, is_arrays
 from twogate.data.series.ts_files import is_ts_file
 from twogate.data.tables import Source
 from twogate.errors import InputError
@@ -132,6 +132,8 @@ class SupervisedModel(ChainModel, Generic[TargetsT]):
 
         Per step, a list of unequal sequences gives a list.
         """
+        if isinstance(x, pd.DataFrame) and isinstance(self._inputs, Signals):
+            x = by_name(x, self.input_names).to_numpy()
         plain = lengths is not None or mask is not None or not is_arrays(x)
         if not plain and isinstance(self._inputs, Texts) and holds_texts(x):
             return self._like_y(self._outputs(self._read((x, None))))

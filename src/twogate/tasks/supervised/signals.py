@@ -13,7 +13,7 @@ import pandas as pd
 from twogate.core.arrays import Array
 from twogate.data.batching import Ragged
 from twogate.data.messages import counted, flag, quoted
-from twogate.data.series.arrays import Sequences, is_arrays, split_pair
+from twogate.data.series.arrays import Sequences, by_name, columns_of, is_arrays, split_pair
 from twogate.data.series.features import CategoricalColumn, NumericColumn, encoded_names
 from twogate.data.series.sequences import (
     Grouping,
@@ -33,7 +33,7 @@ from twogate.tasks.supervised.cases import Cases, TargetColumns
 
 @dataclass(frozen=True)
 class Signals:
-    """The channels of arrays and .ts files count as the columns dim_0, dim_1, … beside "id"."""
+    """Unnamed channels, of arrays and .ts files, count as the columns dim_0, dim_1, … beside "id"."""
 
     kind: ClassVar[str] = "sequences"
     column: str  # of the ids; "" if the table of training was one record
@@ -69,7 +69,7 @@ class Signals:
     @classmethod
     def of_channels(cls, data: Any, wanted: TargetColumns) -> tuple[Signals, Cases]:
         """For arrays or a .ts file."""
-        cases = _unfilled_cases(data, wanted, None)
+        cases = _unfilled_cases(data, wanted, [])
         values, longest = cases.steps.values, cases.steps.lengths.max()
         if is_arrays(data) and values.shape[1] > 4 * longest:
             cases.table.note(
@@ -77,7 +77,10 @@ class Signals:
                 "(cases, channels, time), as in aeon and sktime, pass X.swapaxes(1, 2)."
             )
         means = pd.DataFrame(values).mean().fillna(0)
-        channels = tuple(NumericColumn(f"dim_{n}", float(mean)) for n, mean in enumerate(means))
+        names = columns_of(split_pair(data)[0]) if is_arrays(data) else []
+        if not len(names) == len({*map(fold, names)} - {"id"}) == len(means):
+            names = [f"dim_{n}" for n in range(len(means))]
+        channels = tuple(map(NumericColumn, names, means.tolist()))
         signals = cls("id", (), True, channels, (), (), "")
         return signals, signals._filled(cases)
 
@@ -117,7 +120,7 @@ class Signals:
 
     def read(self, data: Any, wanted: TargetColumns, usual_sheet: str) -> Cases:
         if is_arrays(data) or is_ts_file(data, or_rows=self.names == ["dim_0"]):
-            cases = _unfilled_cases(data, wanted, len(self.names))
+            cases = _unfilled_cases(data, wanted, self.names)
             width = cases.steps.values.shape[1]
             if width != len(self.names) or not (self.is_unnamed or is_arrays(data)):
                 raise InputError(
@@ -180,19 +183,21 @@ class Signals:
         return replace(cases, keys=keys, steps=Ragged(steps, cases.steps.starts))
 
 
-def _unfilled_cases(data: Any, wanted: TargetColumns, features: int | None) -> Cases:
-    """Those of arrays or a .ts file, with NaN in their gaps."""
+def _unfilled_cases(data: Any, wanted: TargetColumns, names: list[str]) -> Cases:
+    """Those of arrays or a .ts file, with NaN in their gaps. `names` are a trained model's."""
     if not is_arrays(data):
         return _ts_cases(data, wanted)
     x, y = split_pair(data)
+    if wanted.per_step is None and getattr(x, "ndim", 0) == 1 and x.dtype != object:
+        wanted = wanted._replace(per_step=True)  # one record of one channel
     single = bool(wanted.per_step) and _is_one_record(x, y)
-    given, per_step = Sequences.of(x, features, single), wanted.per_step
+    given, per_step = Sequences.of(by_name(x, names), len(names) or None, single), wanted.per_step
     table, count = Table(pd.DataFrame(), "X"), len(given.steps)
     targets = np.full(len(given.steps.values) if per_step else count, "", object)
     if wanted.names:
         rows, per_step = given.targets(y, per_step)
         table, targets = wanted.of_array(rows, "(X, y)")
-    if features is None and getattr(x, "ndim", 0) == 2 and not (single or per_step):
+    if not names and getattr(x, "ndim", 0) == 2 and not (single or per_step):
         table.note(
             f"Took X as {count:,} sequences of one feature. If it is one sequence's steps, with "
             "a value of y for each, pass per_step=True."
