@@ -33,7 +33,7 @@ from twogate.tasks.supervised.cases import Cases, TargetColumns
 
 @dataclass(frozen=True)
 class Signals:
-    """Unnamed channels, of arrays and .ts files, count as the columns dim_0, dim_1, … beside "id"."""
+    """Unnamed channels of arrays and .ts files are the columns dim_0, dim_1, … beside "id"."""
 
     kind: ClassVar[str] = "sequences"
     column: str  # of the ids; "" if the table of training was one record
