@@ -173,3 +173,10 @@ def test_json_lines_may_hold_lists_of_words_and_tags(tmp_path):
     tagged = tg.train("tag", path, hidden=4, epochs=1).predict(path)
     assert tagged["word"].tolist() == ["a", "dog", "runs", "dogs", "run"] * 10
     assert set(tagged["prediction"]) <= {"D", "N", "V"}
+
+
+def test_tagging_says_which_column_it_took_and_notes_quotes(tmp_path, caplog):
+    (path := tmp_path / "t.txt").write_text('"a" "D" "x"\n"dog" "N" "y"\n\n' * 12, "utf-8")
+    reading = tg.train("tag", path, hidden=4, epochs=1).report["reading"]
+    assert reading["tag"] == "column 3, for the words of column 1"
+    assert "the quotes count as part of the words and tags" in caplog.text

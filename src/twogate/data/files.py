@@ -27,6 +27,11 @@ class TextFile(NamedTuple):
     reading: Reading
     encoding: str
 
+    @property
+    def lines(self) -> list[str]:
+        """Without their ends."""
+        return re.split(r"\r\n?|\n", self.text)
+
 
 def read_bytes(path: StrPath) -> bytes:
     try:
@@ -70,8 +75,7 @@ def decode(content: bytes, path: StrPath, expected: str = "a text file") -> Text
 
 
 def read_lines(path: StrPath) -> list[str]:
-    """A text file's lines, without their ends."""
-    return re.split(r"\r\n?|\n", decode(read_bytes(path), path).text)
+    return decode(read_bytes(path), path).lines
 
 
 def read_unless_binary(path: StrPath, expected: str) -> TextFile | None:

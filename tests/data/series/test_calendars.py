@@ -293,7 +293,7 @@ def test_weekly_rows_that_holidays_move_keep_their_weekday(last):
 def test_days_and_months_that_a_spreadsheet_swapped_are_refused(length, swapped):
     days = DAYS[:length]
     damaged = [day.strftime(swapped if day.day <= 12 else "%d/%m/%Y") for day in days]
-    with pytest.raises(InputError, match="row 1: .*day and month swapped"):
+    with pytest.raises(InputError, match=r"row 1: .*day and month swapped"):
         history({"date": damaged})
     assert times_of(days[np.random.default_rng(0).permutation(length)]) == days.tolist()
 

@@ -91,7 +91,6 @@ def test_a_cell_reads_alike_in_a_bare_column_and_in_an_adorned_one(cell, decimal
         (["$900", "$1.200"], ";"),
         (["900 €", "1.200 €"], "\t"),
         (["1.200 €"], ","),
-        (["1.200 kr"], ","),
         (["Rp 1.200"], ","),
         (["950", "1.200"], ","),
     ],

@@ -115,8 +115,9 @@ class Timeline:
         if self.spacing.unit == "second" and self.spacing.size % WEEK == 0:
             # Holidays may move a row or two off the weekday of the latest seven.
             latest = self.times[steps - np.arange(7)[:, None] % (self.age[steps] + 1)]
-            moved = np.median((np.rint((starts - latest) / ONE_DAY) + 3) % 7 - 3, axis=0)
-            starts = starts - duration(moved * DAY)
+            moves = (np.rint((starts - latest) / ONE_DAY) + 3) % 7 - 3
+            moved = np.median(moves, axis=0)
+            starts = starts - duration(moved * ((moves == moved).sum(axis=0) >= 5) * DAY)
         return self.spacing.advance(starts, distances, days)
 
     def following(self, count: int) -> Times:
@@ -135,10 +136,8 @@ class Timeline:
 
     def extended(self, count: int) -> tuple[Timeline, NDArray[np.bool_]]:
         """Add `count` steps to each series. Also return a mask of the steps that were there."""
-        lasts = np.repeat(self.lasts, count)
-        return self._inserted(
-            lasts + 1, lasts, self.rows_ahead(count).ravel(), self.following(count)
-        )
+        lasts, rows = np.repeat(self.lasts, count), self.rows_ahead(count).ravel()
+        return self._inserted(lasts + 1, lasts, rows, self.following(count))
 
     def through(self, end: Any) -> Timeline:
         """Add absent steps to each series that stops before the time `end`."""

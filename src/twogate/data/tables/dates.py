@@ -133,7 +133,7 @@ def _by_strptime(cells: Sequence[str], form: str, century: int | None) -> Timest
             times[row], offset = time.replace(tzinfo=None), time.utcoffset()
             offsets[row] = np.nan if offset is None else offset.total_seconds()
     months, oldest = times.astype("M8[M]"), None
-    if "%y" in form and (years := months[~np.isnat(months)].astype(np.int64) // 12 + 1970).size:
+    if "%y" in form and (years := _year(months[~np.isnat(months)])).size:
         oldest = _oldest_year((years % 100).tolist(), century)
         moved = months.copy()
         moved[~np.isnat(months)] += 12 * (oldest + (years - oldest) % 100 - years) * ONE_MONTH
@@ -182,8 +182,6 @@ def are_days(cells: Sequence[str]) -> NDArray[np.bool_]:
 def likely_formats(cells: Sequence[str], monthly: bool = False) -> tuple[str, ...]:
     """The formats to try; none for days without a year. A year changes less often than the rest."""
     days = [_respelled(day) for day in dict.fromkeys(filter(None, _days_of(cells[:5000])))]
-    if not days:
-        return DAY_FORMATS
     for form in SHORT_FORMATS if len(days) > 1 else ():
         if not all(_day(day, form) for day in days):
             continue
@@ -203,7 +201,7 @@ def likely_formats(cells: Sequence[str], monthly: bool = False) -> tuple[str, ..
             fits = (monthly or changes["y"] > 0) and changes.pop("y") < 0.3 < min(changes.values())
         if fits:
             return (form,)
-    if monthly or not all(map(_NO_YEAR.fullmatch, days)):
+    if monthly or not days or not all(map(_NO_YEAR.fullmatch, days)):
         return DAY_FORMATS
     parts = np.array([day.split() for day in days])
     first, second = (parts[1:] != parts[:-1]).sum(axis=0)
@@ -232,17 +230,15 @@ def swapped(times: Times) -> int | None:
     stamps = pd.DatetimeIndex(times)
     days = calendar_days(*np.array([stamps.year, stamps.day, stamps.month], np.float64))
     other = np.where(np.isnat(days), times, days + (times - times.astype("M8[D]")))
-    likelier = disorder(other) < disorder(times) and 2 * unevenness(other) + 10 < unevenness(times)
+    ordered = np.isnat(days).any() and disorder(other) < disorder(times)
+    likelier = ordered and 2 * unevenness(other) + 10 < unevenness(times)
     return int((other != times).argmax()) if likelier else None
 
 
 def format_name(form: str) -> str:
     """As the user sees and gives it: dd-mm-yyyy."""
-    if form not in FORMATS:
-        return form
-    return re.sub("%(.)", lambda m: _FIELD_NAMES[m[1]], form.replace("w%V %u", "%V")).replace(
-        " ", "-"
-    )
+    dashed = form.replace("w%V %u", "%V").replace(" ", "-")
+    return re.sub("%(.)", lambda m: _FIELD_NAMES[m[1]], dashed) if form in FORMATS else form
 
 
 def parse_times_of_day(cells: Sequence[str]) -> NDArray[np.timedelta64]:
@@ -269,7 +265,7 @@ def parse_numeric_dates(
             return iso_weeks(year, field["ww"])
         if "ddd" in field:
             days: Times = calendar_days(year, ones, ones) + duration((field["ddd"] - 1) * 86400)
-            return np.where(days.astype("M8[Y]").astype(np.int64) + 1970 == year, days, NO_TIME)
+            return np.where(_year(days) == year, days, NO_TIME)
         hour, minute, second = (field.get(name, 0 * ones) for name in ("hh", "nn", "ss"))
         hour[(hour > 24) | (minute > 59) | (second > 59)] = np.nan
         days = calendar_days(
@@ -298,13 +294,12 @@ def calendar_days(
 def iso_weeks(year: NDArray[np.float64], week: NDArray[np.float64]) -> Times:
     """The Mondays of these weeks, or NaT where there is none."""
     fourth = calendar_days(year, year * 0 + 1, year * 0 + 4)  # of January, always in week 1
-    mondays = (
-        fourth
-        - (fourth - MONDAY) % np.timedelta64(7, "D")
-        + duration((week.clip(-1, 99) - 1) * WEEK)
-    )
-    thursdays = (mondays + np.timedelta64(3, "D")).astype("M8[Y]").astype(np.int64) + 1970
-    return np.where((thursdays == year) & (week % 1 == 0), mondays, NO_TIME)
+    mondays = fourth - (fourth - MONDAY) % (7 * ONE_DAY) + duration((week.clip(-1, 99) - 1) * WEEK)
+    return np.where((_year(mondays + 3 * ONE_DAY) == year) & (week % 1 == 0), mondays, NO_TIME)
+
+
+def _year(times: Times) -> NDArray[np.int64]:
+    return times.astype("M8[Y]").astype(np.int64) + 1970
 
 
 @lru_cache(maxsize=1)  # a stream's rows often share their day

@@ -22,8 +22,7 @@ from twogate.data.tables.table import Dialect, Source, Table, fold
 from twogate.errors import FileError, InputError
 
 JSON_OBJECT = re.compile(r'\s*\{\s*"(\\.|[^"\\])*"\s*:')
-_JSON_ARRAY = re.compile(r"\s*\[" + JSON_OBJECT.pattern)
-_NOT_JSON = re.compile(r"(?m)^(#|//|```)[^\r\n]*")  # a comment; a pasted code fence
+_NOT_JSON = re.compile(r"(?m)^(#|//|```).*")  # a comment; a pasted code fence
 
 
 def read_table(
@@ -71,8 +70,8 @@ def table_of_text(file: TextFile, expect: Sequence[str], texts: bool) -> Table:
 
 
 def is_json(file: TextFile) -> bool:
-    start = _NOT_JSON.sub("", file.text[:10_000])
-    return not file.reading.separator and bool(JSON_OBJECT.match(start) or _JSON_ARRAY.match(start))
+    start = _NOT_JSON.sub("", file.text[:10_000]).lstrip().removeprefix("[")
+    return not file.reading.separator and bool(JSON_OBJECT.match(start))
 
 
 def json_cells(value: object) -> dict[str, Any]:
@@ -103,7 +102,7 @@ def _json_rows(document: Any) -> list[Any]:
 
 def _read_json(file: TextFile) -> Table:
     """An object on each line, or one document."""
-    lines = re.split(r"\r\n?|\n", _NOT_JSON.sub("", file.text))
+    lines = [_NOT_JSON.sub("", line) for line in file.lines]
     filled, rows, line = [n for n, text in enumerate(lines, 1) if text.strip()], {}, 0
     whole = len(filled) == 1 or not re.fullmatch(r"\s*\{.*\}\s*", lines[filled[0] - 1])
     try:

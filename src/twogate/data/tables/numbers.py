@@ -25,9 +25,7 @@ _EMPTY_WORDS = (
 )
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 _SYMBOL = "[$£¥฿\u20a0-\u20c0]"  # the last are Unicode's block of currency symbols
-_CURRENCY = re.compile(
-    rf"(?:\b[a-z]{{1,2}}(?=\$))?{_SYMBOL}|^(?:fr|kr|r[mps])(?:\. ?| )(?=\d)|(?<=\d )kr\.?$"
-)
+_CURRENCY = re.compile(rf"(?:\b[a-z]{{1,2}}(?=\$))?{_SYMBOL}|^(?:fr|kr|r[mps])(?:\. ?| )(?=\d)")
 # A currency's code before the number, and a unit after it.
 _AFFIXES = re.compile(r"([a-z]{3} )?[\d\s.,'\u2019()+-]+?(%|(?!e[+-]?\d)(?:°|[^\W\d_])\S{0,9})?")
 _EXPONENTS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9", "bn": "e9"}

@@ -171,12 +171,7 @@ class TimeFormat:
         if first is other or not (differ.any() or self.kind == "numbers"):
             return readings
         uneven = {form: dates.unevenness(times, self.spacing) for form, times in readings.items()}
-        if self.kind == "numbers":  # 202401 is a month or a week
-            weeks = "w" in fold(self.columns[0])
-            monthly = self.spacing.unit == "month" if self.spacing else not weeks
-            best = min(forms, key=lambda f: (uneven[f], f == "yyyymm" and not monthly))
-            return {best: readings[best]}
-        if uneven[forms[0]] == uneven[forms[-1]]:
+        if self.kind != "numbers" and uneven[forms[0]] == uneven[forms[-1]]:
             raise cells.refusal(
                 self.columns[0],
                 int(differ.argmax()),
@@ -184,7 +179,9 @@ class TimeFormat:
                 "row settles it. Write dates as 2024-01-31, or give "
                 f"{flag('date_format')} dd-mm-yyyy or mm-dd-yyyy.",
             )
-        best = min(forms[0], forms[-1], key=uneven.__getitem__)
+        # 202401 is a month or a week.
+        monthly = self.spacing.unit == "month" if self.spacing else "w" not in fold(self.columns[0])
+        best = min(forms, key=lambda form: (uneven[form], form == "yyyymm" and not monthly))
         return {best: readings[best]}
 
     def _from_parts(self, cells: Cells) -> Clock:

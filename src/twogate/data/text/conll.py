@@ -12,6 +12,7 @@ from conllu.exceptions import ParseException
 from conllu.parser import DEFAULT_FIELD_PARSERS, DEFAULT_FIELDS, parse_line
 
 from twogate.data.messages import flag, note
+from twogate.data.reading import record
 from twogate.data.tables import fold
 from twogate.data.text.sentences import Row, Sentences
 from twogate.data.text.words import words
@@ -140,6 +141,7 @@ class Layout:
         if not {"id", "form"} <= {*fields}:
             raise InputError(f"{self.name}: global.columns must name ID and FORM.")
         field, parsers = tag.lower() or "upos", {"id": DEFAULT_FIELD_PARSERS["id"]}
+        record(self.name, tag=field)
         sentence, previous, gap = 0, 0, True
         for number, line in lines(self.text):
             if not line or line[0] == "#":
@@ -217,6 +219,10 @@ class Layout:
         if tag:
             tag_at = header.index(fold(tag)) if fold(tag) in header else int(tag) - 1
             word_at += tag_at == word_at
+        if need_tags:
+            record(self.name, tag=f"column {tag_at + 1}, for the words of column {word_at + 1}")
+            if self._mostly(re.fullmatch('".+"', row[tag_at]) is not None for row in self.sample):
+                note(f"{self.name}: the quotes count as part of the words and tags. Remove them.")
         return word_at % max(self.width, 1), tag_at
 
     def _misfit(self, number: int, line: str, expected: str) -> InputError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -79,7 +78,7 @@ class Lines:
 
     def has_column(self, source: str, target: str) -> bool:
         """Whether a header names `source`. A list of words may hold that word further down."""
-        lines = [line for _, line in islice(self._lines(), _TOP)]
+        lines = self.file.lines[:_TOP]
         rows = list(map(possible_names, lines))
         starts = [row for above, row in zip([set(), *rows], rows, strict=False) if not above]
         likely = [*list(filter(None, starts))[:2], *[row for row in rows if len(row) > 1][:1]]
@@ -121,7 +120,7 @@ class Lines:
 
     def sources(self) -> Table:
         """Each whole line. An empty one counts too, so that predictions line up with the file."""
-        lines = [line.strip() for _, line in self._lines()]
+        lines = [line.strip() for line in self.file.lines]
         while lines and not lines[-1]:
             lines.pop()
         return self._table(range(1, len(lines) + 1), source=lines)
@@ -138,13 +137,9 @@ class Lines:
         record(self.name, **dialect.facts)
         return Table(pd.DataFrame(columns, numbers, dtype="str"), self.name, dialect)
 
-    def _lines(self) -> Iterator[tuple[int, str]]:
-        return enumerate(
-            (line.rstrip("\n") for line in io.StringIO(self.file.text, newline=None)), 1
-        )
-
     def _entries(self) -> Iterator[tuple[int, str]]:
-        return (row for row in self._lines() if row[1].strip() and not _NOT_AN_ENTRY.match(row[1]))
+        lines = enumerate(self.file.lines, 1)
+        return (row for row in lines if row[1].strip() and not _NOT_AN_ENTRY.match(row[1]))
 
     def _rows(self) -> Iterator[Row]:
         rows: Iterable[Row]
