@@ -132,9 +132,9 @@ def _by_strptime(cells: Sequence[str], form: str, century: int | None) -> Timest
             time = datetime.strptime(cell.upper(), form)
             times[row], offset = time.replace(tzinfo=None), time.utcoffset()
             offsets[row] = np.nan if offset is None else offset.total_seconds()
-    months, oldest = times.astype("M8[M]"), None
-    if "%y" in form and (years := _year(months[~np.isnat(months)])).size:
-        oldest = _oldest_year((years % 100).tolist(), century)
+    months = times.astype("M8[M]")
+    years = _year(months[~np.isnat(months)])
+    if oldest := _oldest_year((years % 100).tolist(), century) if "%y" in form else None:
         moved = months.copy()
         moved[~np.isnat(months)] += 12 * (oldest + (years - oldest) % 100 - years) * ONE_MONTH
         times = moved + (times - months)

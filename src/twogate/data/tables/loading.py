@@ -95,9 +95,13 @@ def _json_rows(document: Any) -> list[Any]:
     parts = document.values()
     if len(arrays := [p for p in parts if isinstance(p, list) and p and type(p[0]) is dict]) == 1:
         return arrays[0]
-    if all(isinstance(part, dict) for part in parts):  # as pandas writes them
-        return [{n: part.get(row) for n, part in document.items()} for row in next(iter(parts))]
-    return [document]
+    if not all(isinstance(part, dict) for part in parts):
+        return [document]
+    rows: dict[str, dict[str, Any]] = {}
+    for name, column in document.items():  # as pandas writes them
+        for row, cell in column.items():
+            rows.setdefault(row, {})[name] = cell
+    return list(rows.values())
 
 
 def _read_json(file: TextFile) -> Table:
