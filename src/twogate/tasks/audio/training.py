@@ -164,6 +164,10 @@ class Task(lifecycle.Task[StepNetwork]):
 
     def _second_pair(self, own: Options) -> Pair:
         """The pair to validate on, with the delay at which the first one's filter fits it best."""
+        if own.validation is None:
+            raise InputError(
+                f"{flag('validation_target')} needs its input as {flag('validation')}."
+            )
         first = self.pair
         pair = Pair.read(own.validation, own.validation_target, "validation_target")
         if pair.rate != first.rate:
