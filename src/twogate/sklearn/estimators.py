@@ -45,9 +45,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _keep_columns(self, X: Any) -> None:
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
-        if len(shape := getattr(X, "shape", ())) > 1:
-            self.n_features_in_ = shape[1]
+            self.__dict__.pop(name, None)
+        if getattr(X, "ndim", 0) > 1:
+            self.n_features_in_ = X.shape[1]
         if names := columns_of(X):
             self.feature_names_in_ = np.array(names, object)
 

@@ -140,7 +140,7 @@ def test_interleaved_rows_stream_to_the_predictions_of_their_ids(model):
 
 
 def test_what_is_odd_in_a_row_is_noted(model):
-    lines = ["run,level,noise,gear", "a,1.5,0.5,low", "b,1.5,0.5,new", 'c,"1,5",0.5,low']
+    lines = ["run,level,noise,gear", "a,501.5,0.5,low", "b,501.5,0.5,new", 'c,"501,5",0.5,low']
     _, plain, new, comma, total = stream_lines(model, [*lines, "Total,4.5,1.5,"])
     assert plain.note is None
     assert "'gear' has a new category" in new.note

@@ -66,7 +66,7 @@ def test_the_backtest_command(model, cli, tmp_path):
     tg.save(model, saved)
     result = cli("backtest", saved, path)
     assert "already seen" in result.stderr
-    rows = pd.read_csv(io.StringIO(result.stdout), float_precision="round_trip")
+    rows = pd.read_csv(io.StringIO(result.stdout), converters={"forecast": float, "actual": float})
     assert_allclose(rows["forecast"], model.backtest(path)["forecast"])
     assert json.loads(cli("backtest", saved, path, "--json").stdout) == rows.to_dict("records")
     assert cli("backtest", saved, path, "-o", tmp_path / "out.csv").stdout == ""

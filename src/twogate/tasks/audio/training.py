@@ -185,7 +185,7 @@ class Task(lifecycle.Task[StepNetwork]):
 
     def _filtered(self, x: Array) -> Array:
         taps, offset = self._filter
-        return np.convolve(x, taps)[: len(x)] + offset
+        return np.asarray(np.convolve(x, taps)[: len(x)] + offset)
 
     @cached_property
     def _filter(self) -> tuple[Array, float]:
