@@ -21,6 +21,7 @@ from twogate.core.layers import build_layer, cell_of
 from twogate.core.recurrent import Recurrent
 from twogate.core.stages import Dense, Stage
 from twogate.data.batching import Ragged, evenly_spread
+from twogate.tasks.supervised.filters import filter_rows, with_filters
 from twogate.tasks.supervised.input_layers import InputLayer
 from twogate.tasks.supervised.model import outputs_of
 from twogate.tasks.supervised.network import SHORT, Network, with_memory
@@ -34,7 +35,8 @@ _LEAST_BATCH, _USUAL_BATCH, _BATCHES = 8, 16, 16
 _OF_EACH_LABEL = 3  # in a batch, on average; one of a single label has only noise to normalise
 _EPSILON = 1e-4  # added to a variance, so no rounding error grows more than 100 times
 _INPUT_RANGE, _RECURRENT_GAIN = 2.0, 3.0
-RATE, _DROPOUT = 0.4, 0.4  # times the options; the initial units are already of use
+RATE, _DROPOUT = 0.8, 0.4  # times the options
+_JITTER = 0.5  # times the usual, which would drown the slopes
 _WARP, _KNOTS = 0.15, 4  # times the dropout and the length: the most spread of a knot's move
 
 
@@ -45,8 +47,8 @@ def is_small(steps: Ragged, batch_size: int) -> bool:
     return bool(few and np.median(steps.lengths) > SHORT and room >= _LEAST_BATCH)
 
 
-def varied(layer: Recurrent, steps: float, rng: np.random.Generator) -> Recurrent:
-    """Draw the first layer's weights wide, so that its units begin as unlike, nonlinear filters."""
+def varied(layer: Recurrent, steps: Ragged, scale: Stage, rng: np.random.Generator) -> Recurrent:
+    """Draw the first layer's weights wide, so that its units begin as unlike, nonlinear features."""
     cell, weights = cell_of(layer), layer.state_dict()
     weights.pop(DESCRIPTION_KEY, None)
     for name, weight in weights.items():
@@ -56,7 +58,10 @@ def varied(layer: Recurrent, steps: float, rng: np.random.Generator) -> Recurren
             weight[:] = rng.uniform(-1, 1, weight.shape)
         elif name.startswith("weight_hh_l0") and cell.spec.keep_gate:  # without, it is chaotic
             weight *= _RECURRENT_GAIN
-    return with_memory(build_layer(cell, weights), steps**0.5, rng)
+    layer = with_memory(build_layer(cell, weights), float(np.median(steps.lengths)) ** 0.5, rng)
+    sample = steps.take(evenly_spread(len(steps), _SAMPLE))
+    cases = np.split(outputs_of(Chain([scale]), sample), sample.starts[1:-1])
+    return with_filters(layer, cases, rng)
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,8 @@ class _NormalisingChain(TrainableChain):
 class NormalisedNetwork(Network):
     """Trains with each batch's statistics, and is given out with those of `steps`."""
 
+    _rows: Tensor  # the filters', in each weight of the first layer
+
     def __init__(
         self, input_layer: InputLayer, body: Chain, options: TrainingOptions, steps: Ragged
     ) -> None:
@@ -98,14 +105,28 @@ class NormalisedNetwork(Network):
         unfolded = _dense(weight * spread, bias + weight @ mean)
         self.body = _NormalisingChain(Chain([*others, unfolded]), _DROPOUT * options.dropout)
         self._warp = _WARP * options.dropout
+        self.input_layer.jitter = _JITTER * input_layer.jitter
+        rows = torch.from_numpy(np.flatnonzero(filter_rows(body.layers[0])))
+        self.register_buffer("_rows", rows, persistent=False)
+        first = {name: w for name, w in self.body[0].named_parameters() if "_l0" in name}
+        self._filters = {name: weight.detach()[rows] for name, weight in first.items()}
+        for weight in first.values():
+            weight.register_hook(lambda gradient: gradient.index_fill(0, self._rows, 0))
 
     def forward(self, x: Array, lengths: Array) -> Tensor:
+        self._restore_filters()
         noisy = self.training and self._warp
         return super().forward(_warped(x, lengths, self._warp) if noisy else x, lengths)
 
     def stages(self) -> tuple[Stage, ...]:
+        self._restore_filters()
         others, weight, bias, mean, spread = self._parts(super().stages())
         return (*others, _dense(weight / spread, bias - weight / spread @ mean))
+
+    def _restore_filters(self) -> None:
+        """They get no gradient, but the weight decay has shrunk them."""
+        for name, rows in self._filters.items():
+            self.body[0].get_parameter(name).data[self._rows] = rows.to(self._rows.device)
 
     def _parts(self, stages: Sequence[Stage]) -> tuple[list[Stage], Array, Array, Array, Array]:
         """All but the dense stage; its weight and bias; and its inputs' mean and spread."""

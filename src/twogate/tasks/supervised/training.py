@@ -163,7 +163,7 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
         if isinstance(objective, Chunks):
             span = min(span, objective.chunk)
         if self._small:
-            layer = varied(layer, span, rng)
+            layer = varied(layer, objective.steps, input_layer.to_stage(), rng)
         elif span > SHORT and isinstance(input_layer, NoisyStandardiser):
             layer = with_memory(layer, span, rng)
         if isinstance(objective, WholeCases):
