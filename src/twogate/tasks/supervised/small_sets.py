@@ -35,7 +35,8 @@ _LEAST_BATCH, _USUAL_BATCH, _BATCHES = 8, 16, 16
 _OF_EACH_LABEL = 3  # in a batch, on average; one of a single label has only noise to normalise
 _EPSILON = 1e-4  # added to a variance, so no rounding error grows more than 100 times
 _INPUT_RANGE, _RECURRENT_GAIN = 2.0, 3.0
-RATE, _DROPOUT = 0.8, 0.4  # times the options
+_DROPOUT = 0.4  # times the option
+_FULL_RATE_UNITS = 32
 _JITTER = 0.5  # times the usual, which would drown the slopes
 _WARP, _KNOTS = 0.15, 4  # times the dropout and the length: the most spread of a knot's move
 
@@ -47,8 +48,13 @@ def is_small(steps: Ragged, batch_size: int) -> bool:
     return bool(few and np.median(steps.lengths) > SHORT and room >= _LEAST_BATCH)
 
 
+def lowered_rate(options: TrainingOptions) -> float:
+    """The wider the layer, the more use its initial units are, and the less they need to move."""
+    return options.lr * min(1, math.sqrt(_FULL_RATE_UNITS / options.hidden))
+
+
 def varied(layer: Recurrent, steps: Ragged, scale: Stage, rng: np.random.Generator) -> Recurrent:
-    """Draw the first layer's weights wide, so that its units begin as unlike, nonlinear features."""
+    """Draw the first layer's weights wide, so that its units begin unlike and nonlinear."""
     cell, weights = cell_of(layer), layer.state_dict()
     weights.pop(DESCRIPTION_KEY, None)
     for name, weight in weights.items():

@@ -36,10 +36,10 @@ from twogate.tasks.supervised.objectives import Chunks, WholeCases
 from twogate.tasks.supervised.plan import Options, note_overlap, split
 from twogate.tasks.supervised.signals import Signals
 from twogate.tasks.supervised.small_sets import (
-    RATE,
     MixedBatches,
     NormalisedNetwork,
     is_small,
+    lowered_rate,
     varied,
 )
 from twogate.tasks.supervised.texts import Texts
@@ -103,7 +103,7 @@ class SupervisedTask(lifecycle.Task[Network], Generic[TargetsT]):
         )
         self._given = options
         if self._small:
-            self.options = replace(options, lr=RATE * options.lr)
+            self.options = replace(options, lr=lowered_rate(options))
         self._held_out_steps = self.inputs.encode(held_out)
         self._scored = np.flatnonzero(held_out.known)
         self.truth = self.targets.coded(held_out)[self._scored]
