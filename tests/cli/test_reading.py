@@ -12,6 +12,7 @@ import twogate as tg
 from tests.tasks.forecast.helpers import train
 from twogate.api.streaming import stream_lines
 from twogate.data.tables.rows import lines_of
+from twogate.errors import InputError
 from twogate.formats.safetensors.model_file import version_of
 
 QUICK = ("--hidden", 4, "--epochs", 1)
@@ -180,3 +181,9 @@ def test_tagging_says_which_column_it_took_and_notes_quotes(tmp_path, caplog):
     reading = tg.train("tag", path, hidden=4, epochs=1).report["reading"]
     assert reading["tag"] == "column 3, for the words of column 1"
     assert "the quotes count as part of the words and tags" in caplog.text
+
+
+def test_an_empty_column_of_labels_is_not_blamed_on_the_features():
+    steps = pd.DataFrame({"id": np.arange(60) // 5, "x": np.sin(np.arange(60)), "state": ""})
+    with pytest.raises(InputError, match="has no labels"):
+        tg.train("classify", steps, id="id", label="state", per_step=True)

@@ -41,6 +41,7 @@ def cells(table):
         json.dumps(RECORDS, indent=2),
         json.dumps({"status": "ok", "data": RECORDS}, indent=2),
         pd.DataFrame(RECORDS).to_json(),
+        json.dumps(pd.DataFrame(RECORDS).to_dict("list")),
     ],
 )
 def test_ordinary_files_give_the_clean_cells(read, content):
@@ -103,6 +104,11 @@ def test_options_overrule_each_guess_and_the_choices_are_recorded(read):
 def test_an_unquoted_comma_in_a_number_is_refused(read, rows):
     with pytest.raises(InputError, match="Put quotes around"):
         read("day,y,note\n" + rows)
+
+
+def test_a_lone_object_with_a_wanted_cell_is_one_row_and_its_lists_show_as_json(read):
+    table = read('{"y": 1, "parts": [{"y": 2}, {"y": 3}], "tags": ["a"]}')
+    assert cells(table) == [["1", '[{"y": 2}, {"y": 3}]', '["a"]']]
 
 
 def test_a_bad_line_of_json_is_named(read):

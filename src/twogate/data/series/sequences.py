@@ -233,7 +233,7 @@ def _why_unhelpful(
     gives_away = f"it gives the label away ({flag('features')} takes it all the same)"
     if labels is not None and len(labels) == len(cells):
         pairs = pd.DataFrame({"cell": cells, "label": labels})[labels != ""].drop_duplicates()
-        if pairs["cell"].is_unique and pairs["label"].is_unique:
+        if len(pairs) and pairs["cell"].is_unique and pairs["label"].is_unique:
             return gives_away
         labels = None
     by_sequence = cells.groupby(groups.owners)

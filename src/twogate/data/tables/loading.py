@@ -58,9 +58,9 @@ def read_table(
 
 def table_of_text(file: TextFile, expect: Sequence[str], texts: bool) -> Table:
     """Do as `read_table` does with a text file that is read already."""
-    if is_json(file):
-        return _read_json(file)
     wanted, text = Wanted(expect), file.text
+    if is_json(file):
+        return _read_json(file, wanted)
     separator = file.reading.separator or find_separator(text, wanted.count_in, texts)
     rows = split_rows(text, separator, file.name)
     quotes = '\n"' in text[:10_000]
@@ -81,37 +81,45 @@ def json_cells(value: object) -> dict[str, Any]:
     return {name: _json_cell(cell) for name, cell in value.items()}
 
 
+class _List(tuple[Any, ...]):
+    def __str__(self) -> str:
+        return json.dumps(self, ensure_ascii=False)
+
+
 def _json_cell(cell: Any) -> Any:
     """A list of words stays a sequence, as in Parquet. Anything else that is nested stays JSON."""
     if isinstance(cell, list) and not any(isinstance(item, list | dict) for item in cell):
-        return tuple(cell)
+        return _List(cell)
     return json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else cell
 
 
-def _json_rows(document: Any) -> list[Any]:
+def _json_rows(document: Any, wanted: Wanted) -> list[Any]:
     """The objects in an array, in an object's one array of them, or across its columns."""
     if isinstance(document, list):
         return document
     parts = document.values()
+    if wanted.count_in([n for n, part in document.items() if not isinstance(part, list | dict)]):
+        return [document]
     if len(arrays := [p for p in parts if isinstance(p, list) and p and type(p[0]) is dict]) == 1:
         return arrays[0]
-    if not all(isinstance(part, dict) for part in parts):
+    if not all(isinstance(part, list | dict) for part in parts):
         return [document]
-    rows: dict[str, dict[str, Any]] = {}
-    for name, column in document.items():  # as pandas writes them
-        for row, cell in column.items():
+    rows: dict[object, dict[str, Any]] = {}
+    for name, column in document.items():
+        for row, cell in column.items() if isinstance(column, dict) else enumerate(column):
             rows.setdefault(row, {})[name] = cell
     return list(rows.values())
 
 
-def _read_json(file: TextFile) -> Table:
+def _read_json(file: TextFile, wanted: Wanted) -> Table:
     """An object on each line, or one document."""
     lines = [_NOT_JSON.sub("", line) for line in file.lines]
     filled, rows, line = [n for n, text in enumerate(lines, 1) if text.strip()], {}, 0
     whole = len(filled) == 1 or not re.fullmatch(r"\s*\{.*\}\s*", lines[filled[0] - 1])
     try:
         if whole:
-            rows = dict(enumerate(map(json_cells, _json_rows(json.loads("\n".join(lines)))), 1))
+            objects = _json_rows(json.loads("\n".join(lines)), wanted)
+            rows = dict(enumerate(map(json_cells, objects), 1))
         for line in () if whole else filled:
             rows[line] = json_cells(json.loads(lines[line - 1]))
     except (ValueError, RecursionError) as error:
