@@ -38,6 +38,21 @@ struct Run {
 #undef OPERATOR
 };
 
+// (1 - z) n + z h, with the first product fused into the sum. Left to itself, Clang fuses either,
+// by the run's length, so that a row's last bit would depend on its batch.
+template <class T, int N>
+INLINE Run<T, N> interpolate(const Run<T, N>& z, const Run<T, N>& n, const Run<T, N>& h) {
+#if __has_builtin(__builtin_elementwise_fma) && (defined(__FMA__) || defined(__aarch64__))
+  const auto fused = [](Vector<T> a, Vector<T> b, Vector<T> c) {
+    return __builtin_elementwise_fma(a, b, c);
+  };
+  return z.map(fused, 1 - z, n, z * h);
+#else
+  const auto written = (1 - z) * n;  // GCC fuses the product that is computed first
+  return written + z * h;
+#endif
+}
+
 // Where a run begins within a row, so that load(row + j) and store(row + j, run) know its length.
 template <int N>
 struct Column {

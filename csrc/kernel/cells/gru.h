@@ -17,8 +17,7 @@ template <class T, int N>
 void blend(const ForwardStep<T>& s, Index i, Column<N> j, const Run<T, N>& n) {
   const auto z = load(s.kept[i] + s.hidden + j);
   store(s.kept[i] + 2 * s.hidden + j, n);
-  const auto written = (1 - z) * n;  // first, so that this is the product fused with the sum
-  store(s.h[i] + j, written + z * load(s.h[i] + j));
+  store(s.h[i] + j, interpolate(z, n, load(s.h[i] + j)));
 }
 
 // n = candidate(W_in x + r (W_hn h)). Planes: r, z, n; for training also W_hn h.

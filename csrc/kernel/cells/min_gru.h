@@ -22,8 +22,7 @@ struct MinGru {
       const auto join = [](Vector<T> v, Vector<T> below) { return v < 0 ? below : v + T(0.5); };
       if constexpr (positive) n = n.map(join, n, sigmoid(n));
       store(s.kept[i] + j, z), store(s.kept[i] + H + j, n);
-      const auto written = (1 - z) * n;
-      store(s.h[i] + j, written + z * load(s.h[i] + j));
+      store(s.h[i] + j, interpolate(z, n, load(s.h[i] + j)));
     });
   }
 
