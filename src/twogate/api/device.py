@@ -102,7 +102,7 @@ def _check(source: Source, sample: trials.Arrays | None) -> tuple[checking.Check
     with tempfile.TemporaryDirectory(prefix="twogate-") as scratch:
         compiler = find_compiler(Path(scratch))
         if compiler is None:
-            return None, ", as no working C compiler was found"
+            return None, ", as no working C compiler was found; `pip install ziglang` brings one"
         folder = Path(scratch) / "build"
         folder.mkdir()
         run = Runner(source, folder, [*compiler, "-std=c99", "-O2"])

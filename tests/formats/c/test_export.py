@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -145,6 +146,7 @@ def test_the_report_says_when_a_sequence_needs_a_reset(tmp_path):
 def test_without_a_compiler_the_report_says_so(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     report = export_c(tg.GRU(2, 3), tmp_path / "net.c")
     assert report.check is None
     assert "no working C compiler" in report.lines()[-1]

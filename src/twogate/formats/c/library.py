@@ -123,7 +123,11 @@ def _compiler(folder: Path) -> tuple[list[str], str]:
         command = [*(compiler or ()), *flags, *_FLAGS]
         result = subprocess.run([*command, "-dM", "-E", "probe.c"], cwd=folder, capture_output=True)
         if not result.returncode:
-            return command, "\n".join(sorted(result.stdout.decode(errors="replace").splitlines()))
+            macros = "\n".join(sorted(result.stdout.decode(errors="replace").splitlines()))
+            # There GCC misaligns AVX's vectors on the stack, and before 8.4 cannot save AVX-512's.
+            if ON_WINDOWS and "__AVX__" in macros and "__clang__" not in macros:
+                command.append("-mno-avx")
+            return command, macros
     raise ConversionError(
         "twogate.compile needs a C compiler, and none of $CC, cc, gcc and clang works here. "
         "Install GCC or Clang: `apt install build-essential` on Debian and Ubuntu, `dnf install "
