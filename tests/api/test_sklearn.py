@@ -116,3 +116,8 @@ def test_the_columns_of_a_dataframe_go_by_name(kind):
     assert (fitted.n_features_in_, [*fitted.feature_names_in_]) == (5, [*"abcde"])
     answer = getattr(fitted, "predict_proba", fitted.predict)
     np.testing.assert_array_equal(answer(frame[[*"edcba"]]), answer(X[..., 0]))
+
+
+def test_infinity_is_no_label():
+    with pytest.raises(InputError, match="such as inf"):
+        Classifier(**QUICK).fit(X, np.where(CLASSES, CLASSES, np.inf))

@@ -247,10 +247,11 @@ def _classes(labels: Array) -> Array:
         classes: Array = np.unique(known)
     except TypeError as error:
         raise InputError("y mixes texts and numbers. Give labels of one kind.") from error
-    if not len(classes) or (classes.dtype.kind == "f" and (classes % 1).any()):
-        found = (
-            f"continuous values, such as {classes[classes % 1 > 0][0]:g}" if len(classes) else ""
-        )
+    whole = (
+        np.isfinite(classes) & (classes == classes.round()) if classes.dtype.kind == "f" else True
+    )
+    if not len(classes) or not np.all(whole):
+        found = f"continuous values, such as {classes[np.argmin(whole)]:g}" if len(classes) else ""
         raise InputError(
             f"Expected labels, and y has {found or 'none'}. For numbers, use Regressor."
         )
