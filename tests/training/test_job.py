@@ -142,12 +142,14 @@ def test_resuming_with_other_options_is_refused(train, change, named):
     assert (train.folder / "model.checkpoint").read_bytes() == before
 
 
-def test_a_checkpoint_records_the_method_that_wrote_it(train, monkeypatch, caplog):
+def test_a_checkpoint_keeps_the_method_that_began_its_run(train, monkeypatch, caplog):
+    """That method says what the weights mean, however often the run is resumed."""
     train.cut(3)
+    began = task_class("classify").method
     monkeypatch.setattr(task_class("classify"), "method", 7)
     train.cut(3, resume=True)
     train(resume=True)
-    assert caplog.text.count("method has changed") == 1
+    assert caplog.text.count(f"(version {began}, now 7)") == 2
 
 
 def test_data_count_by_content_and_not_by_name(train):
