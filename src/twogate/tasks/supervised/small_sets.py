@@ -111,13 +111,13 @@ class NormalisedNetwork(Network):
         unfolded = _dense(weight * spread, bias + weight @ mean)
         self.body = _NormalisingChain(Chain([*others, unfolded]), _DROPOUT * options.dropout)
         self._warp = _WARP * options.dropout
-        self.input_layer.jitter = _JITTER * input_layer.jitter
+        input_layer.get_buffer("jitter").mul_(_JITTER)
         rows = torch.from_numpy(np.flatnonzero(filter_rows(body.layers[0])))
         self.register_buffer("_rows", rows, persistent=False)
         first = {name: w for name, w in self.body[0].named_parameters() if "_l0" in name}
-        self._filters = {name: weight.detach()[rows] for name, weight in first.items()}
-        for weight in first.values():
-            weight.register_hook(lambda gradient: gradient.index_fill(0, self._rows, 0))
+        self._filters = {name: w.detach()[rows] for name, w in first.items()}
+        for parameter in first.values():
+            parameter.register_hook(self._without_filters)  # type: ignore[no-untyped-call]
 
     def forward(self, x: Array, lengths: Array) -> Tensor:
         self._restore_filters()
@@ -128,6 +128,9 @@ class NormalisedNetwork(Network):
         self._restore_filters()
         others, weight, bias, mean, spread = self._parts(super().stages())
         return (*others, _dense(weight / spread, bias - weight / spread @ mean))
+
+    def _without_filters(self, gradient: Tensor) -> Tensor:
+        return gradient.index_fill(0, self._rows, 0)
 
     def _restore_filters(self) -> None:
         """They get no gradient, but the weight decay has shrunk them."""
