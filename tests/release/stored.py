@@ -14,14 +14,16 @@ import numpy as np
 
 import twogate as tg
 from twogate.core.cell import Cell
+from twogate.core.chain import Stateful
 from twogate.core.layers import build_layer
 from twogate.core.narrow import PRECISIONS
+from twogate.core.time_stages import Recurrence
 from twogate.core.weights import Sizes
 
 FOLDER = Path(__file__).with_name("stored")
 _NEW_KINDS = ("layer_norm", "mingru", "mingru_positive", *PRECISIONS)  # which need version 2
 _NEW_KINDS += ("adjusted", "calendar", "classify_steps", "regress", "regress_sequences")
-_NEW_KINDS += ("regress_audio",)
+_NEW_KINDS += ("regress_audio", "learned_start", "magnitudes")
 # Released models, and the precision that each is stored in again.
 _QUANTIZED = {
     "chain_tagger": "int8",
@@ -92,6 +94,8 @@ def _new_models(scratch):
         yield f"graph_{name}", graph, ".json", json.dumps(given)
     yield from _calendars()
     yield from _forecasters()
+    yield from _recorded_chains()
+    yield from _remembered_readings()
     yield "graph_mixer_int8", *_quantized_graph(scratch)
     for name, precision in _QUANTIZED.items():
         model = tg.quantize(tg.load(FOLDER / "version_1" / f"{name}.safetensors"), precision)
@@ -130,6 +134,42 @@ def _forecasters():
     for name, rows, ids in [("adjusted", frame, "item"), ("hinted", frame.iloc[:72, 1:], None)]:
         model = tg.train("forecast", rows, id=ids, **small)
         yield f"forecast_{name}", model, ".csv", rows.to_csv(index=False)
+
+
+def _recorded_chains():
+    """What NAM's and Keras's files record beside the weights."""
+    given = json.dumps({"x": np.sin(np.arange(12)).reshape(2, 6, 1).round(3).tolist()})
+    initial = np.linspace(-0.5, 0.5, 6, dtype=np.float32).reshape(2, 1, 3)
+    amplifier = tg.Chain([Recurrence(tg.LSTM(1, 3), initial=initial)])
+    amplifier._metadata = {"sample_rate": 48_000}
+    yield "chain_learned_start", amplifier, ".json", given
+    stateful = tg.Chain([tg.GRU(1, 3), tg.GRU(3, 2)])
+    stateful._steps, stateful._stateful = 6, Stateful(2, (1,))
+    yield "chain_stateful", stateful, ".json", given
+
+
+def _remembered_readings():
+    """Models that keep how their table was read, and a forecaster of a shop that shuts in winter."""
+    import pandas as pd
+
+    small = {"hidden": 4, "epochs": 2, "progress": False}
+    months = pd.date_range("1961-01-01", periods=120, freq="MS")
+    views = [f"{n % 8 + 1}K" if n % 3 else "900" for n in range(120)]
+    frame = pd.DataFrame({"date": months.strftime("%d/%m/%y"), "y": views})
+    forecast = {"target": "y", "window": 8, "horizon": 3} | small
+    model = tg.train("forecast", frame, date_format="%d/%m/%y", century=1900, **forecast)
+    yield "forecast_magnitudes", model, ".csv", frame[-20:].to_csv(index=False)
+
+    cases = pd.DataFrame({"id": np.arange(120) // 5, "views": views})
+    cases["label"] = np.where(cases["id"] % 2, "odd", "even")
+    model = tg.train("classify", cases, id="id", label="label", **small)
+    yield "classify_magnitudes", model, ".csv", cases[:20].to_csv(index=False)
+
+    frame = pd.DataFrame({"date": months, "y": np.arange(120) % 8 + 1})[
+        months.month.isin(range(4, 11))
+    ]
+    model = tg.train("forecast", frame, **forecast)
+    yield "forecast_closed_calendar", model, ".csv", frame[-20:].to_csv(index=False)
 
 
 def _quantized_graph(scratch):

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -48,6 +49,23 @@ def test_the_files_cover_every_version_task_and_stage():
     kinds = {each.get("task", each["type"]) for each in described}
     assert kinds == {*TASKS, "chain", "graph", "layer"}
     assert [kind for kind in STAGE_CLASSES if f'"kind": "{kind}"' not in "".join(texts)] == []
+
+
+def keys_in(value):
+    """Its keys at any depth, less those that are the user's own names or measurements."""
+    if isinstance(value, list):
+        return set().union(*map(keys_in, value))
+    if not isinstance(value, dict):
+        return set()
+    free = {"report", "metadata", "shapes", "states"}
+    return set(value).union(*(keys_in(value[key]) for key in value.keys() - free))
+
+
+def test_the_format_page_names_every_stored_key():
+    page = (stored.FOLDER.parents[2] / "docs" / "format.md").read_text("utf-8")
+    keys = keys_in([json.loads(description(path)) for path in FILES])
+    assert {"stateful", "magnitudes", "closed", "ranges", "date_format"} < keys
+    assert keys - set(re.findall(r"`(\w+)", page)) == set()
 
 
 @pytest.mark.parametrize("name", ["layer_gru_deep", "chain_text", *TASKS])
