@@ -117,6 +117,6 @@ def test_float64_is_kept_in_64_bit_mode_and_otherwise_rounded_only_on_request():
     with pytest.raises(ConversionError, match="jax_enable_x64"):
         tg.to_flax(layer)
     close(tg.to_flax(layer, api="nnx", float32=True)(X), layer(X)[0])
-    with (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)():  # before 0.8
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):  # before 0.8
         module, variables = tg.to_flax(layer)
         close(module.apply(variables, X), layer(X)[0], 1e-12)

@@ -21,7 +21,8 @@ from twogate.errors import ConversionError, MissingExtraError
 from twogate.formats import rewrites, torch_writer
 from twogate.formats.checks import TOLERANCE, Check, difference, random_batch
 from twogate.formats.contents import cause_of
-from twogate.formats.keras.runtime import import_keras, load, on_cpu, states_of
+from twogate.formats.keras.calls import states_of
+from twogate.formats.keras.runtime import import_keras, load, on_cpu
 from twogate.formats.rewrites import Network
 from twogate.formats.safetensors import model_file
 

@@ -39,6 +39,12 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
+def states_of(live: Any) -> list[Any]:
+    """The variables that the stateful layers in a model or layer carry between calls."""
+    layers = [x for x in live._flatten_layers() if hasattr(x, "cell") and x.stateful]
+    return [state for layer in layers for state in leaves(layer.states) if state is not None]
+
+
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, dict):
         return {key: mapped(function, item) for key, item in value.items()}

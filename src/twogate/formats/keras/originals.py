@@ -16,7 +16,7 @@ import numpy as np
 from twogate.core.arrays import Array
 from twogate.core.chain import Chain
 from twogate.formats.keras import runtime
-from twogate.formats.keras.calls import leaves
+from twogate.formats.keras.calls import leaves, states_of
 from twogate.formats.keras.cells import Version, function_name
 from twogate.formats.keras.stores import text
 from twogate.formats.keras.tree import CELL_KINDS, Node
@@ -115,14 +115,14 @@ def of_live(keras: Any, live: Any, root: Node, excuse: str, model: object) -> Or
 
 
 def _state_shapes(live: Any) -> list[Any]:
-    return [state.shape for state in runtime.states_of(live)]
+    return [state.shape for state in states_of(live)]
 
 
 def _called(keras: Any, live: Any, inputs: list[Array]) -> list[Array]:
     """From zero states."""
     as_array = keras.ops.convert_to_numpy if hasattr(keras, "ops") else np.asarray
     as_tensor = keras.ops.convert_to_tensor if hasattr(keras, "ops") else keras.backend.constant
-    states = [(state, np.array(as_array(state))) for state in runtime.states_of(live)]
+    states = [(state, np.array(as_array(state))) for state in states_of(live)]
     try:
         for state, kept in states:
             state.assign(np.zeros_like(kept))

@@ -13,7 +13,6 @@ from typing import Any
 
 from twogate._extras import require
 from twogate.errors import MissingExtraError
-from twogate.formats.keras.calls import leaves
 
 
 def import_keras(purpose: str) -> ModuleType:
@@ -50,9 +49,3 @@ def on_cpu(keras: Any) -> AbstractContextManager[Any]:
     device = keras.device if hasattr(keras, "device") else sys.modules["tensorflow"].device
     scope: AbstractContextManager[Any] = device("cpu")
     return scope
-
-
-def states_of(live: Any) -> list[Any]:
-    """The variables that the stateful layers in a model or layer carry between calls."""
-    layers = [x for x in live._flatten_layers() if hasattr(x, "cell") and x.stateful]
-    return [state for layer in layers for state in leaves(layer.states) if state is not None]
