@@ -149,7 +149,7 @@ def _recorded_chains():
 
 
 def _remembered_readings():
-    """Models that keep how their table was read, and a forecaster of a shop that shuts in winter."""
+    """Models that keep how their table was read, and a forecaster of summers alone."""
     import pandas as pd
 
     small = {"hidden": 4, "epochs": 2, "progress": False}
