@@ -55,7 +55,7 @@ set_up() {
   {
     "$python" -c "import sys, tomllib
 print(*tomllib.load(sys.stdin.buffer)['project']['dependencies'], sep='\n')" <pyproject.toml
-    printf '%s\n' colorama tzdata pip pytest hypothesis onnxruntime onnxscript ziglang
+    printf '%s\n' colorama tzdata pip pytest hypothesis onnxruntime onnxscript scikit-learn ziglang
     printf '%s\n' filelock fsspec networkx setuptools sympy
   } >"$root/requirements.txt"
   cat "$root/requirements.txt" constraints.txt | cmp --quiet - "$root/installed" && return
