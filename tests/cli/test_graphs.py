@@ -50,6 +50,12 @@ def test_wrong_flags_are_explained(cli, detector, flags, message, tmp_path):
     assert message in result.stderr
 
 
+def test_a_c_export_names_the_states_once(cli, detector, tmp_path):
+    flags = ["--constant", "rate=8000", "--shape", "audio=1,1,12", "--no-check"]
+    result = cli("convert", detector, tmp_path / "out.c", *flags)
+    assert (result.stdout + result.stderr).count("state <- stateN") == 1
+
+
 def test_convert_checks_a_graph_and_prints_its_states(cli, detector, tmp_path):
     result = cli("convert", detector, tmp_path / "out.onnx", "--constant", "rate=8000")
     assert "Checked in onnxruntime" in result.stdout

@@ -17,7 +17,7 @@ from twogate.formats.report import Noted, Quantized, Report
 from twogate.formats.safetensors import model_file
 from twogate.formats.shards import shards_of
 from twogate.formats.targets import target_of
-from twogate.graph.model import Graph
+from twogate.graph.model import STATES_NOTE, Graph
 
 
 def convert(
@@ -40,7 +40,9 @@ def convert(
         _check_quantize(quantize, destination, options)
 
     def divert(record: logging.LogRecord) -> bool:
-        if STATEFUL_ADVICE not in (note := record.getMessage()):  # the writer has its own
+        note = record.getMessage()
+        in_report = STATES_NOTE in note and target_of(destination) == "C"
+        if STATEFUL_ADVICE not in note and not in_report:  # the writer has its own
             notes.append(note)
         return False
 

@@ -23,6 +23,7 @@ from twogate.graph.stream import GraphStream, check_count, results
 from twogate.graph.tensor import Node
 from twogate.graph.tracer import Tracer
 
+STATES_NOTE = "its states are"
 _TRIAL_VALUES = (16000, 0, 1)  # an input that chooses a branch is mostly a sample rate or a flag
 
 
@@ -285,7 +286,7 @@ class Graph:
         notes = list(self._source.notes)
         if self.states and with_states:
             carried = ", ".join(f"{name} <- {output}" for name, output in self.states.items())
-            notes.append(f"its states are {carried}")
+            notes.append(f"{STATES_NOTE} {carried}")
         if left := [name for name in self._found.states if name not in self.states]:
             notes.append(f"not among the states given, so ordinary inputs: {', '.join(left)}")
         return notes + [self._pairing.question()] * bool(self._pairing.doubts)

@@ -210,6 +210,14 @@ def test_a_held_layer_equals_a_loop_that_overwrites_those_units(layer):
     assert_allclose(found[:, : -len(h)], layer(x)[0][0, :, : -len(h)], atol=1e-12)
 
 
+def test_a_yes_and_its_no_are_one_contrast():
+    promo, rain = np.random.default_rng(0).random((2, 6, 30)) < 0.2
+    x = np.stack([~promo, promo, rain], axis=-1).astype(float)
+    found = tg.inspect(tg.GRU(3, 4), x, signals=["no", "yes", "rain"], ablate=False)
+    names = {own["condition"] for own in found.to_json()["layers"][0]["contrasts"]}
+    assert names == {"steps where yes is 1", "steps where rain is 1"}
+
+
 @pytest.mark.parametrize(("head", "matters"), [(3, True), (4, False)])
 def test_ablation_tells_a_unit_that_is_used_from_one_that_only_responds(head, matters):
     x, _ = adding(40, 20, np.random.default_rng(0))

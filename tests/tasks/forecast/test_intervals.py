@@ -83,8 +83,9 @@ def test_the_commands_report_coverage_and_draw_a_band(cli, tmp_path):
     assert "only 15 rows were held out" in result.stderr
     coverage = json.loads(cli("evaluate", saved, path, "--json").stdout)["coverage"]
     assert f"Coverage: {coverage:.1%}" in cli("evaluate", saved, path).stdout
-    printed = cli("predict", saved, path, "--plot", tmp_path / "p.svg").stdout
-    assert printed.startswith("step,y,y_q0.1,y_q0.9\n")
+    printed = cli("predict", saved, path, "--plot", tmp_path / "p.svg")
+    assert printed.stdout.startswith("step,y,y_q0.1,y_q0.9\n")
+    assert "p.svg." in printed.stderr
     assert "quantiles 0.1 to 0.9" in (tmp_path / "p.svg").read_text()
 
 

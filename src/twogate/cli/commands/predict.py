@@ -52,3 +52,5 @@ def command(
         notes.print(f"Wrote {output}.")
     if json or not as_audio:
         give_table(frame, None if as_audio else output, json)
+    if plot is not None:
+        notes.print(f"Wrote {plot}.")

@@ -85,11 +85,23 @@ def _offered(stack: TracedStack) -> list[Condition]:
             flags = Condition(f"steps where {name} is 1", (values == 1) & real)
             if (flags.flags | (values == 0) | ~real).all():
                 found.append(flags)
-    found = [flags for flags in found if _divides(flags, stack, _FEWEST_STEPS)][:_UNASKED]
+    found = [flags for flags in found if _divides(flags, stack, _FEWEST_STEPS)]
+    found = _without_mirrors(found, real)[:_UNASKED]
     labels = _commonest(inputs.labels, real)
     labels = labels[:1] if inputs.labels and len(inputs.labels.names) == 2 else labels  # mirrored
     named = _named(stack, labels, _commonest(inputs.tokens, real))
     return found + [flags for flags in named if _divides(flags, stack, _FEWEST_STEPS)]
+
+
+def _without_mirrors(conditions: list[Condition], real: Array) -> list[Condition]:
+    """Two opposites, such as a yes and a no in one-hot, are one contrast. The rarer stays."""
+    kept: dict[bytes, Condition] = {}
+    for condition in conditions:
+        flags = condition.flags[real]
+        split = (flags ^ flags[0]).tobytes()
+        if split not in kept or flags.sum() < kept[split].flags.sum():
+            kept[split] = condition
+    return list(kept.values())
 
 
 def _commonest(coded: StepTexts | None, real: Array) -> list[str]:
