@@ -42,6 +42,8 @@ def _build(kind: Any, value: object, name: str) -> object:
         fits = value in get_args(kind)
     elif kind is float:
         fits = isinstance(value, int | float) and math.isfinite(value)
+    elif kind is int:
+        fits = type(value) is int and -(2**63) <= value < 2**64  # what NumPy can hold
     else:
         fits = type(value) is kind
     if not fits:

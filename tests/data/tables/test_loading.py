@@ -159,3 +159,11 @@ def test_a_hidden_sheet_yields_and_uncalculated_formulas_are_noted(tmp_path, cap
     book.save(path)
     read_table(path, expect=["sales"])
     assert "formulas that were never calculated" in caplog.text
+
+
+def test_parquet_whose_text_is_not_utf8_is_refused(tmp_path):
+    path = tmp_path / "t.parquet"
+    pd.DataFrame({"text": ["aaaa", "bbbb"]}).to_parquet(path, compression=None)
+    path.write_bytes(path.read_bytes().replace(b"bbbb", b"\xff\xfe\xfd\xfc"))
+    with pytest.raises(FileError, match="as Parquet"):
+        read_table(path)

@@ -47,8 +47,12 @@ def read_table(
     if reading.sheet is not None:
         raise InputError(f"{flag('sheet')} is for xlsx workbooks, and {name} is not one.")
     if content.startswith(PARQUET):
+        from pyarrow import parquet
+
         try:
             frame = pd.read_parquet(io.BytesIO(content))
+            # pandas takes on trust that the texts are UTF-8.
+            parquet.ParquetFile(io.BytesIO(content)).read().validate(full=True)
         except Exception as error:  # a damaged file fails in many ways
             raise FileError(f"Cannot read {name} as Parquet: {error}") from error
         return _from_frame(frame, name, wanted, reading)
