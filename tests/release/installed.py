@@ -3,13 +3,13 @@
 Each extra that is installed is used, and each that is not must give its install line.
 """
 
+import contextlib
 import importlib.resources
 import importlib.util
 import json
-import os
 import runpy
 import subprocess
-import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -21,7 +21,7 @@ STORED = HERE / "stored" / "version_1"
 
 def command(*arguments, extra=None, stdin=None):
     """Run the command. Without the `extra` that it needs, it must say how to install that."""
-    program = Path(sys.executable).with_name("twogate")
+    program = Path(sysconfig.get_path("scripts"), "twogate")
     result = subprocess.run([program, *arguments], input=stdin, capture_output=True, text=True)
     said = result.stdout + result.stderr
     assert "Traceback" not in said, said
@@ -73,6 +73,5 @@ def use_everything():
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         use_everything()

@@ -99,4 +99,7 @@ if [ $# -gt 0 ]; then
   exit
 fi
 on_windows -m pytest -q -p no:cacheprovider tests/release/test_{stored,windows}.py tests/core
-on_windows tests/release/installed.py
+# Wine's desktop starts first: started by a command, it would hold that command's pipe open.
+on_windows -c "import ctypes, runpy
+ctypes.windll.user32.GetDesktopWindow()
+runpy.run_path('tests/release/installed.py', run_name='__main__')"
