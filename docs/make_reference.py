@@ -72,7 +72,8 @@ def parameters(function: Any) -> str:
 
 def members(cls: type) -> list[str]:
     names = (name for owner in cls.__mro__ if is_ours(owner) for name in vars(owner))
-    return [name for name in dict.fromkeys(names) if name == "__call__" or name[0] != "_"]
+    ours = (name for name in dict.fromkeys(names) if not name.endswith("_request"))  # sklearn's
+    return [name for name in ours if name == "__call__" or name[0] != "_"]
 
 
 def call(name: str, function: Any) -> str:

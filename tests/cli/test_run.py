@@ -39,7 +39,7 @@ import multiprocessing
 
 def report():
     import torch
-    print(torch.nn.GRU(3, 4)(torch.randn(9, 2, 3))[0].grad_fn.name(), flush=True)
+    print(type(torch.nn.GRU(3, 4)(torch.randn(9, 2, 3))[0].grad_fn).__name__, flush=True)
 
 if __name__ == "__main__":
     child = multiprocessing.get_context("spawn").Process(target=report)

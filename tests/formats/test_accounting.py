@@ -15,6 +15,7 @@ import torch
 from flax import linen, nnx
 from keras import layers as L
 from onnx import helper
+from packaging.version import Version
 from torch import nn
 from torch.nn.utils import parametrize
 
@@ -71,8 +72,13 @@ class TestKeras:
             lambda x: L.Bidirectional(L.LSTM(2))(x, None, keras.ops.all(x > -1, -1)),
             lambda x: L.GlobalAveragePooling1D()(sequences()(x), keras.ops.any(x >= 0, -1)),
             lambda x: L.Softmax()(sequences(units=3)(x), x >= 0),
-            lambda x: L.Attention()(
-                [sequences(units=3)(x), x], [keras.ops.convert_to_tensor(X[..., 0] >= 0)] * 2
+            pytest.param(
+                lambda x: L.Attention()(
+                    [sequences(units=3)(x), x], [keras.ops.convert_to_tensor(X[..., 0] >= 0)] * 2
+                ),
+                marks=pytest.mark.skipif(
+                    Version(keras.__version__) < Version("3.16"), reason="Keras 3.10 fails on it"
+                ),
             ),
         ],
     )

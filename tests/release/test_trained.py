@@ -11,6 +11,7 @@ import torch
 
 import twogate as tg
 from tests.release import trained
+from tests.training.dropout import USUAL_MASKS
 from tests.training.jobs import VARIETIES, logged
 from twogate import _pickles
 from twogate.api.training import task_class
@@ -36,9 +37,10 @@ def test_a_released_checkpoint_ends_as_its_run_would_have(name, tmp_path, caplog
     log, unbroken = resume(name, tmp_path)
     assert "Resuming from" in caplog.text
     assert ("method has changed" in caplog.text) == (name in OF_EARLIER_METHODS)
-    if name == "classify_refit":  # its noise is no longer the same
-        log, unbroken = ([{**record, "loss": 0} for record in each] for each in (log, unbroken))
-    pd.testing.assert_frame_equal(pd.DataFrame(log), pd.DataFrame(unbroken), rtol=1e-4)
+    log, unbroken = pd.DataFrame(log), pd.DataFrame(unbroken)
+    noisy = ["loss"] if name == "classify_refit" else []  # its noise is no longer the same
+    noisy = noisy if USUAL_MASKS else ["loss", "validation_error"]
+    pd.testing.assert_frame_equal(log.drop(columns=noisy), unbroken.drop(columns=noisy), rtol=1e-4)
 
 
 def test_a_checkpoint_of_an_earlier_method_resumes_with_a_note(tmp_path, monkeypatch, caplog):

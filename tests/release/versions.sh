@@ -11,7 +11,7 @@ case $age in
   oldest)
     base=(python=3.11 "pytorch=2.6=cpu*")
     # Old libraries use what their own, newer requirements deprecate.
-    set -- -W ignore::DeprecationWarning "$@" ;;
+    export PYTEST_ADDOPTS="-W ignore::DeprecationWarning" ;;
   newest) base=("pytorch=*=cpu*") ;;
   *) echo "Expected oldest or newest, got $age." >&2 && exit 2 ;;
 esac
@@ -28,4 +28,6 @@ python -m pip install --quiet --no-compile --constraint "$folder/constraints.txt
   --upgrade --upgrade-strategy eager ".[test]"
 python --version
 python -m pip list --format freeze | grep -E '^(flax|jax|keras|numpy|onnx[a-z]*|pandas|torch)=='
-python -m pytest --continue-on-collection-errors "$@"
+# The generated pages follow the pinned typer's help.
+python -m pytest --continue-on-collection-errors \
+  --deselect tests/release/test_docs.py::test_the_generated_pages_are_current "$@"

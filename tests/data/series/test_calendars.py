@@ -250,11 +250,11 @@ def test_a_closed_season_has_no_steps(season):
     times = within(*season)
     ahead = len(times) // 5
     timeline, _ = history(times[:-ahead].delete(len(times) // 2))
-    assert pd.DatetimeIndex(timeline.times).equals(times[:-ahead])
-    assert pd.DatetimeIndex(timeline.following(ahead)).equals(times[-ahead:])
+    assert list(pd.DatetimeIndex(timeline.times)) == list(times[:-ahead])
+    assert list(pd.DatetimeIndex(timeline.following(ahead))) == list(times[-ahead:])
     stored = from_json(Spacing, to_json(timeline.spacing))
     last = history(times[-ahead:], stored)[0]
-    assert pd.DatetimeIndex(last.padded(2 * ahead, 1)[0].times).equals(times[-2 * ahead :])
+    assert list(pd.DatetimeIndex(last.padded(2 * ahead, 1)[0].times)) == list(times[-2 * ahead :])
 
 
 def test_a_closed_season_is_said_and_can_be_overruled_and_one_outage_is_none():

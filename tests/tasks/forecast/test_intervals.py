@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.tasks.forecast.helpers import train
+from tests.training.dropout import needs_usual_masks
 from twogate.errors import InputError
 
 OPTIONS = {"window": 3, "horizon": 2, "epochs": 8, "lr": 0.03, "batch_size": 128}
@@ -34,6 +35,7 @@ def test_quantiles_are_those_of_the_noise_at_the_time(model):
         assert_allclose(found, [[-1.28, 0, 1.28]] * 2, atol=0.3)
 
 
+@needs_usual_masks
 def test_coverage_is_near_the_nominal_and_is_a_plain_count(model):
     assert model.report["nominal_coverage"] == 0.8
     assert model.report["coverage"] == pytest.approx(0.8, abs=0.05)

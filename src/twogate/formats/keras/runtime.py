@@ -47,5 +47,5 @@ def load(keras: ModuleType, content: bytes, suffix: str = ".keras") -> Any:
 def on_cpu(keras: Any) -> AbstractContextManager[Any]:
     """A GPU's products may have only 10 bits."""
     device = keras.device if hasattr(keras, "device") else sys.modules["tensorflow"].device
-    scope: AbstractContextManager[Any] = device("cpu")
+    scope: AbstractContextManager[Any] = device("cpu:0")
     return scope
