@@ -10,9 +10,21 @@
 #include "interrupts.h"
 #include "narrow.h"
 #include "runtime/dispatch.h"
+#include "runtime/float_mode.h"
 #include "trial.h"
 
 namespace {
+
+// QEMU 7 flushes float16's subnormals as it widens them, which processors never do.
+bool is_emulated_wrongly(const char* narrow, twogate::Precision precision) {
+  int widened = 1;
+#ifdef __x86_64__
+  const twogate::FloatMode mode(twogate::Subnormals::flushed);
+  if (precision == twogate::float16 && std::strcmp(narrow, "avx2") == 0)
+    asm volatile("vcvtph2ps %0, %0" : "+x"(widened));
+#endif
+  return widened == 0;
+}
 
 bool passes(int seed) {
   Random random{std::mt19937_64(seed)};
@@ -31,7 +43,7 @@ bool passes(int seed) {
       name = narrow->name;
       const twogate::Kernels& driver = *sets[random.below(sets.size())].kernels;
       for (auto precision : {twogate::int8, twogate::bfloat16, twogate::float16}) {
-        if (!narrow->multiply[precision]) continue;
+        if (!narrow->multiply[precision] || is_emulated_wrongly(name, precision)) continue;
         check_product(*narrow, precision, random);
         Trial<float>(driver, call, expected, random).run_narrow(*narrow, precision);
       }
