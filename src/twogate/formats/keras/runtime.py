@@ -47,5 +47,7 @@ def load(keras: ModuleType, content: bytes, suffix: str = ".keras") -> Any:
 def on_cpu(keras: Any) -> AbstractContextManager[Any]:
     """A GPU's products may have only 10 bits."""
     device = keras.device if hasattr(keras, "device") else sys.modules["tensorflow"].device
-    scope: AbstractContextManager[Any] = device("cpu:0")
+    # On JAX, Keras 3.10 needs the number. On PyTorch, it would copy every variable to "cpu:0".
+    name = "cpu:0" if keras.backend.backend() == "jax" else "cpu"
+    scope: AbstractContextManager[Any] = device(name)
     return scope
