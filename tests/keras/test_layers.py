@@ -291,7 +291,7 @@ def test_a_stateful_layer_trains_across_batches(kernel_calls):
         keras.utils.set_random_seed(0)
         model = keras.Sequential([keras.Input((6, 1), 4), library.GRU(1, stateful=True)])
         model.compile("sgd", "mse")
-        model.fit(TOKENS[..., None], TARGETS, batch_size=4, shuffle=False, verbose=0)
+        model.fit(TOKENS[..., None].astype("f4"), TARGETS, batch_size=4, shuffle=False, verbose=0)
         found.append([model.weights, model.layers[0].states])
     agree(*found)
     assert len(kernel_calls) == 2

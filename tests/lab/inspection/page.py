@@ -1,5 +1,7 @@
 """A report in headless Chromium, and what a reader can do to it."""
 
+import time
+
 from selenium.webdriver import ActionChains
 from selenium.webdriver.support.select import Select
 
@@ -67,6 +69,8 @@ class Page:
         x, y = left + across * width, top + down * height
         moves = [("touchMove", [{"x": x + slide * n / 2, "y": y}]) for n in (1, 2) if slide]
         for kind, points in [("touchStart", [{"x": x, "y": y}]), *moves, ("touchEnd", [])]:
+            if slide and not points:
+                time.sleep(0.2)  # lifted on the move, it flings, and the next tap only stops that
             self.emulate("Input.dispatchTouchEvent", type=kind, touchPoints=points)
         self.settle()
         return self.tip
