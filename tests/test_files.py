@@ -39,7 +39,7 @@ def test_the_mode_is_kept_and_the_draft_is_never_more_open(old, mode):
 @posix
 @pytest.mark.parametrize("allowed", [True, False])
 def test_the_owner_is_kept(old, allowed, monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise PermissionError
 
     if os.geteuid():

@@ -148,6 +148,7 @@ def test_forward_mode_inside_compiled_code():
 @pytest.mark.parametrize(
     ("kind", "options"), [("GRU", {}), ("LSTM", {"proj_size": 2}), ("RNN", {"bias": False})]
 )
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # opcheck's own, from PyTorch 2.14
 def test_the_operators_pass_opcheck(kind, options):
     layer = getattr(tt, kind)(3, 5, bidirectional=True, **options)
     x, state = randn(4, 2, 3, dtype=torch.float32), flat(random_state(layer, 2))
