@@ -15,12 +15,12 @@ import torch
 from flax import linen, nnx
 from keras import layers as L
 from onnx import helper
-from packaging.version import Version
 from torch import nn
 from torch.nn.utils import parametrize
 
 import twogate as tg
 from tests.formats.helpers import close, normal, same_weights
+from tests.formats.keras.everyday_keras import IS_OLD_KERAS
 from tests.formats.keras.test_chains import X, functional, legacy_file, sequences, sequential
 from tests.formats.onnx.test_reading import agrees, graph_of, recurrent
 from tests.formats.test_flax import randomised
@@ -76,9 +76,7 @@ class TestKeras:
                 lambda x: L.Attention()(
                     [sequences(units=3)(x), x], [keras.ops.convert_to_tensor(X[..., 0] >= 0)] * 2
                 ),
-                marks=pytest.mark.skipif(
-                    Version(keras.__version__) < Version("3.16"), reason="Keras 3.10 fails on it"
-                ),
+                marks=pytest.mark.skipif(IS_OLD_KERAS, reason="Keras 3.10 fails on it"),
             ),
         ],
     )

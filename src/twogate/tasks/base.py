@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from twogate._files import StrPath
 from twogate._pickles import load_model
-from twogate.core.arrays import Array
+from twogate.core.arrays import Array, row_lengths, step_flags, within_lengths
 from twogate.core.chain import Chain
 from twogate.core.chain_stream import ChainStream
 from twogate.data.messages import note
@@ -163,10 +163,9 @@ _NOTED: WeakSet[ChainModel] = WeakSet()  # a loop of calls would repeat the note
 
 
 def _real_steps(x: Array, lengths: ArrayLike | None, mask: ArrayLike | None) -> Array:
-    if lengths is None and mask is None:
-        return x.reshape(-1, x.shape[-1])
-    real = np.ones(x.shape[:-1], bool) if mask is None else np.asarray(mask, bool)
-    if lengths is not None:
-        real = real & (np.arange(x.shape[-2]) < np.asarray(lengths)[..., None])
-    steps: Array = x[real.reshape(x.shape[:-1])]
-    return steps
+    """The steps (steps, features) that a chain's call with these arguments does not skip."""
+    batched = x.ndim == 3
+    x = x if batched else x[None]
+    flags = step_flags(mask, "mask", x.shape[:2], batched)
+    real = within_lengths(flags, row_lengths(lengths, x.shape[:2], batched), x.shape[1])
+    return x.reshape(-1, x.shape[-1]) if real is None else x[real]

@@ -3,7 +3,9 @@
 import keras
 import numpy as np
 from keras import layers as L
+from packaging.version import Version
 
+IS_OLD_KERAS = Version(keras.__version__) < Version("3.16")
 TIME, FEATURES = 12, 5
 
 

@@ -9,18 +9,22 @@ import onnxruntime
 import pytest
 from keras import layers as L
 from keras import ops
-from packaging.version import Version
 
 import twogate as tg
 from tests.formats.helpers import MASK, close, normal
-from tests.formats.keras.everyday_keras import EVERYDAY, expected, inputs_for, randomised
+from tests.formats.keras.everyday_keras import (
+    EVERYDAY,
+    IS_OLD_KERAS,
+    expected,
+    inputs_for,
+    randomised,
+)
 from twogate.errors import ConversionError
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*does not support masking",  # Keras 3.16.0, at every recurrent layer
     "ignore:__array__ implementation:DeprecationWarning",
 )
-IS_OLD_KERAS = Version(keras.__version__) < Version("3.16")
 FIRST = {"data_format": "channels_first"}
 
 

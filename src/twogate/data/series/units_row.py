@@ -16,7 +16,7 @@ _READING = re.compile(rf"{_NUMBER.pattern}|.*(\d[-/:.,]\d|\d{{4}}).*|\W?\d+ ?[^\
 
 def drop_units(table: Table, missing: Sequence[str] = ()) -> Table:
     """Leave out a top row that has words above numbers, and nothing that the rows below have."""
-    blank = MissingValues(tuple(marker.strip().lower() for marker in missing)).words
+    blank = MissingValues.of(missing).words
     for _ in range(_MOST_ROWS):
         if any(map(_READING.fullmatch, as_text(table.cells.iloc[0]))):
             break

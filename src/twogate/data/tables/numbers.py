@@ -68,6 +68,11 @@ class MissingValues:
 
     markers: tuple[str, ...] = ()
 
+    @classmethod
+    def of(cls, given: Sequence[str]) -> MissingValues:
+        """From markers as the user typed them."""
+        return cls(tuple(marker.strip().lower() for marker in given))
+
     @cached_property
     def words(self) -> frozenset[str]:
         return frozenset([*_EMPTY_WORDS, *self.markers])

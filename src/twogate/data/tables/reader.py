@@ -48,7 +48,7 @@ class TableReader:
         self.table, self._usual = table, usual or Usual()
         self.number_formats: dict[str, NumberFormat] = {}
         self.time_format: TimeFormat | None = None
-        self._missing = MissingValues(tuple(marker.strip().lower() for marker in missing))
+        self._missing = MissingValues.of(missing)
         self._decimal = table.reading.decimal
         self._read: dict[tuple[str, bool], Numbers] = {}
         self._marks: set[str] = set()
